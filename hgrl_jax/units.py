@@ -1,4 +1,4 @@
-"""Exact conversions between the units of aviation and SI. Needs no JAX."""
+"""Conversions between the units of aviation and SI, and the radius of the Earth. Needs no JAX."""
 
 METRES_PER_FT = 0.3048
 METRES_PER_NM = 1852.0
@@ -7,3 +7,6 @@ FT_PER_FLIGHT_LEVEL = 100.0
 SECONDS_PER_MINUTE = 60
 SECONDS_PER_HOUR = 3600
 SECONDS_PER_DAY = 86400
+
+# The mean radius, 6,371 km.
+EARTH_RADIUS_NM = 3440.065
