@@ -10,7 +10,7 @@ import numpy as np
 
 from hgrl_jax import configs, errors, minutes
 from hgrl_jax.evaluation import decisions
-from hgrl_jax.models import base, ridge
+from hgrl_jax.models import base, least_squares, ridge
 
 # Per-minute columns of the snapshot table, from `experiments.forecasting.snapshots`.
 FORECAST_COLUMNS = ("forecast_dynamic_density", "forecast_aircraft")
@@ -34,21 +34,15 @@ def _fit(
     _: configs.EmptyConfig, train: base.Samples, validation: base.Samples, key: jax.Array
 ) -> base.State:
     inputs = train.inputs[train.index]
-    mean, std = inputs.mean(axis=0), inputs.std(axis=0)
-    std = np.where(std > 0, std, 1)
-    design = np.column_stack([np.ones(len(inputs)), (inputs - mean) / std])
-    is_penalised = np.arange(design.shape[1]) > 1
-    candidates = []
-    for penalty in _PENALTIES:
-        inverse = np.linalg.inv(design.T @ design + np.diag(penalty * is_penalised + 1e-6))
-        coefficients = inverse @ design.T @ train.value
-        leverage = np.sum(design @ inverse * design, axis=1)
-        residuals = (train.value - design @ coefficients) / np.maximum(1 - leverage, 1e-9)
-        candidates.append((residuals @ residuals, coefficients))
-    coefficients = min(candidates, key=lambda candidate: candidate[0])[1]
-    weights = coefficients[1:] / std
-    rule = decisions.fit_decision_rule(design @ coefficients, train.value, train.cuts)
-    return {"weights": weights, "intercept": np.array(coefficients[0] - mean @ weights)} | rule
+    column_scale = least_squares.compute_inverse_std(inputs)
+    # The forecast density, in column 0, has only the penalty that keeps the system regular.
+    penalties = np.outer(_PENALTIES, np.arange(inputs.shape[1]) > 0) + 1e-6
+    fit = min(
+        (least_squares.fit_ridge(inputs, train.value, column_scale, row) for row in penalties),
+        key=lambda fit: float(np.sum((train.value - fit.leave_one_out) ** 2)),
+    )
+    rule = decisions.fit_decision_rule(fit.fitted, train.value, train.cuts)
+    return {"weights": fit.weights, "intercept": np.array(fit.intercept)} | rule
 
 
 def make_default_state(cuts: np.ndarray) -> base.State:

@@ -5,7 +5,7 @@ import numpy as np
 
 from hgrl_jax import configs, density, minutes
 from hgrl_jax.evaluation import decisions
-from hgrl_jax.models import base
+from hgrl_jax.models import base, least_squares
 
 ALPHA = 1.0
 
@@ -27,15 +27,11 @@ def _fit(
     key: jax.Array,
 ) -> base.State:
     inputs = train.inputs[train.index]
-    mean, std = inputs.mean(axis=0), inputs.std(axis=0)
-    std = np.where(std > 0, std, 1)
-    standardised = (inputs - mean) / std
-    gram = standardised.T @ standardised + ALPHA * np.eye(len(mean))
-    weights = np.linalg.solve(gram, standardised.T @ train.value) / std
-    intercept = train.value.mean() - mean @ weights
-    fitted = inputs @ weights + intercept
-    rule = decisions.fit_decision_rule(fitted, train.value, train.cuts)
-    return {"weights": weights, "intercept": np.array(intercept)} | rule
+    fit = least_squares.fit_ridge(
+        inputs, train.value, least_squares.compute_inverse_std(inputs), ALPHA
+    )
+    rule = decisions.fit_decision_rule(fit.fitted, train.value, train.cuts)
+    return {"weights": fit.weights, "intercept": np.array(fit.intercept)} | rule
 
 
 def _predict_values(

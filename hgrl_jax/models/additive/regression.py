@@ -8,6 +8,7 @@ Imports no JAX.
 import numpy as np
 
 from hgrl_jax.evaluation import decisions
+from hgrl_jax.models import least_squares
 
 Readout = dict[str, np.ndarray]
 
@@ -65,20 +66,14 @@ def fit_ridge_readout(
         np.full(column_count - 2, _SUMS_VARIANCE / (column_count - 2)),
     ]
     column_scale = np.sqrt(variance / member_count) / np.where(std > 1e-6, std, np.inf)
-    mean = summary.mean(axis=0, dtype=float)
-    inputs = ((summary - mean) * column_scale).reshape(len(value), -1)
-    gram = inputs.T @ inputs + _RIDGE_PENALTY * np.eye(inputs.shape[1])
-    ridge_inverse = np.linalg.solve(gram, inputs.T)
-    centred = value - value.mean()
-    slopes = ridge_inverse @ centred
-    fitted = inputs @ slopes
-    leverage = 1 / len(value) + np.sum(inputs * ridge_inverse.T, axis=1)
-    leave_one_out = centred - (centred - fitted) / np.maximum(1 - leverage, 1e-9)
+    inputs = summary.reshape(len(value), -1)
+    fit = least_squares.fit_ridge(inputs, value, column_scale.ravel(), _RIDGE_PENALTY)
     # Regression shrinks towards the middle levels, so rescale to the ratings' deviation.
-    gain = min(value.std() / max(fitted.std(), 1e-9), _MAX_GAIN)
-    weights = gain * slopes.reshape(column_scale.shape) * column_scale
-    intercept = value.mean() - np.sum(mean * weights)
-    return _build_readout(weights, intercept, value.mean() + gain * leave_one_out, value, cuts)
+    gain = min(value.std() / max(fit.fitted.std(), 1e-9), _MAX_GAIN)
+    weights = gain * fit.weights.reshape(column_scale.shape)
+    offset = (1 - gain) * value.mean()
+    intercept, leave_one_out = offset + gain * fit.intercept, offset + gain * fit.leave_one_out
+    return _build_readout(weights, intercept, leave_one_out, value, cuts)
 
 
 def predict_values(readout: Readout, summary: np.ndarray) -> decisions.Regression:
