@@ -22,7 +22,7 @@ lazy from pyarrow import parquet
 
 from hgrl_jax import errors
 from hgrl_jax.io import atomic
-lazy from data_tools.readers import atcs
+lazy from data_tools import atcs
 
 REQUIREMENT = "traffic==2.13"
 WHEEL = "traffic-2.13-py3-none-any.whl"

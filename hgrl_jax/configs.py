@@ -4,8 +4,7 @@ import dataclasses
 import math
 from typing import Any
 
-from hgrl_jax import errors
-from hgrl_jax.training import expressions
+from hgrl_jax import errors, expressions
 
 # Trials that differ only in these fields, the fold and the seed train together. They share one
 # compiled program, unless their optimisers differ in more than floats.

@@ -8,8 +8,7 @@ import jax
 import numpy as np
 
 from hgrl_jax import columns, errors
-from hgrl_jax.graphs import geometry
-from hgrl_jax.training import bucketing
+from hgrl_jax.graphs import bucketing, geometry
 
 # A kernel's input batch: `mask` and aircraft columns as `[B, N]`, sector constants as `[B]`.
 Padded = dict[str, Any]

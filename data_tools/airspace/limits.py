@@ -4,9 +4,9 @@ import math
 import re
 from typing import Any
 
+from data_tools import unit_factors
 from data_tools.airspace import volumes
 from data_tools.config import DataConfig, format_flag
-from data_tools.readers import unit_factors
 from hgrl_jax import errors
 
 # The floor key, the ceiling key, and the unit of a bare number, in order of precedence.

@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from data_tools import unit_factors
 from data_tools.annotations import spoken
-from data_tools.readers import unit_factors
 
 
 class Instruction(NamedTuple):

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from data_tools import unit_factors
 from data_tools.config import DataConfig, format_flag
-from data_tools.readers import tables, unit_factors, values
+from data_tools.readers import tables, values
 from hgrl_jax import errors
 
 _BAROMETRIC_NAMES = ("baroaltitude", "baro_altitude", "alt_baro", "altitude_baro")

@@ -10,8 +10,7 @@ from data_tools.airspace import geodesy, position_index, volumes
 from data_tools.snapshots import sector_table, state_table
 from hgrl_jax import columns, density, errors, levels
 from hgrl_jax.forecasting import history
-from hgrl_jax.graphs import geometry
-from hgrl_jax.training import bucketing
+from hgrl_jax.graphs import bucketing, geometry
 
 # The last axis of a result.
 MEASURES = ("aircraft", "dynamic_density", "load")

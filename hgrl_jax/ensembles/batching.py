@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from hgrl_jax.graphs import bucketing
 from hgrl_jax.layers import matmul
-from hgrl_jax.training import bucketing
 
 ROW_STEP = 96
 # A run's largest temporary holds about this many numbers for each number of its input.

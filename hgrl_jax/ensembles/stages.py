@@ -23,8 +23,8 @@ from hgrl_jax.ensembles import (
     svm,
     voting,
 )
+from hgrl_jax.graphs import bucketing
 from hgrl_jax.layers import matmul
-from hgrl_jax.training import bucketing
 
 State = dict[str, Any]
 

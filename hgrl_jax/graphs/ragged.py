@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from hgrl_jax.graphs import padding
-from hgrl_jax.training import bucketing
+from hgrl_jax.graphs import bucketing, padding
 
 # CPU devices share a host array of this alignment in bytes; otherwise each one copies it.
 _ALIGNMENT = 64

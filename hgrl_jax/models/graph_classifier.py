@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from hgrl_jax import columns, configs, conflicts, errors, minutes
-from hgrl_jax.graphs import padding, ragged
+from hgrl_jax.graphs import bucketing, padding, ragged
 from hgrl_jax.models import base
 from hgrl_jax.networks import classifier
-from hgrl_jax.training import bucketing, inference, loop, trainer
+from hgrl_jax.training import inference, loop, trainer
 
 Network = type[classifier.GraphClassifier]
 

@@ -5,8 +5,7 @@ import jax
 import jax.numpy as jnp
 
 from hgrl_jax.graphs import padding
-from hgrl_jax.models.additive import node_targets
-from hgrl_jax.networks import classifier, embedding, hierarchy
+from hgrl_jax.networks import classifier, embedding, hierarchy, node_targets
 
 _LEVEL_LOSS_WEIGHT = 0.1
 

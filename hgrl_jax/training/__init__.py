@@ -1,1 +1,1 @@
-"""The training loop, device sharding and shape bucketing."""
+"""The training loop and device sharding."""

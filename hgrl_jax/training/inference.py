@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from hgrl_jax import errors
-from hgrl_jax.graphs import padding, ragged
+from hgrl_jax.graphs import bucketing, padding, ragged
 from hgrl_jax.networks import classifier
-from hgrl_jax.training import bucketing, sharding
+from hgrl_jax.training import sharding
 
 # A smaller dataset runs at one width on one device, so that a live feed rarely recompiles.
 _SMALL_DATASET_SIZE = 256

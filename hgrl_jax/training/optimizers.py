@@ -12,8 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from hgrl_jax import configs, errors
-from hgrl_jax.training import expressions
+from hgrl_jax import configs, errors, expressions
 
 
 class Hyperparameters(NamedTuple):

@@ -21,7 +21,7 @@ import numpy as np
 import optax
 from jax.experimental import multihost_utils
 
-from hgrl_jax.training import bucketing
+from hgrl_jax.graphs import bucketing
 
 # Takes a slot count and the `[chunk]` indices of graphs that fit in it, where -1 is padding.
 ChunkFunction = Callable[[int, jax.Array], Any]

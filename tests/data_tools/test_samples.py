@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data_tools import samples
-from data_tools.readers import atcs
+from data_tools import atcs, samples
 from hgrl_jax import errors
 from tests.support import traffic
 

@@ -16,8 +16,8 @@ from hgrl_jax import columns, configs, density, errors, levels, minutes
 from hgrl_jax.evaluation import decisions
 from hgrl_jax.graphs import padding, ragged
 from hgrl_jax.models import base, graph_classifier
-from hgrl_jax.models.additive import features, node_targets, regression
-from hgrl_jax.networks import additive, classifier
+from hgrl_jax.models.additive import features, regression
+from hgrl_jax.networks import additive, classifier, node_targets
 from hgrl_jax.training import inference, loop, trainer
 
 # An aircraft outside is a node if it is inbound or within this distance of the boundary.

@@ -9,8 +9,8 @@ from sklearn import linear_model
 import hgrl_jax
 from hgrl_jax import columns, configs, density, levels, minutes
 from hgrl_jax.models import base, graph_classifier
-from hgrl_jax.models.additive import additive_model, features, node_targets, regression
-from hgrl_jax.networks import additive
+from hgrl_jax.models.additive import additive_model, features, regression
+from hgrl_jax.networks import additive, node_targets
 from tests.support import snapshot_tables
 
 CONFIG = configs.AdditiveConfig(width=8, steps=1500, members=2, waves=8, weight_decay=1e-4)
