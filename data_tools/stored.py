@@ -9,7 +9,8 @@ import pandas as pd
 from data_tools import files
 from data_tools.airspace import volumes
 from data_tools.config import DataConfig
-from data_tools.readers import prefetch, sources, tables, times, values
+from data_tools.io import sources
+from data_tools.readers import prefetch, tables, times, values
 from data_tools.receipt import format_names
 from data_tools.snapshots import sector_table, state_table
 from hgrl_jax import columns, errors

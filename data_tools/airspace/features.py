@@ -15,7 +15,7 @@ lazy import pyogrio
 from data_tools import files
 from data_tools.airspace import limits
 from data_tools.config import DataConfig, format_flag
-from data_tools.readers import sources
+from data_tools.io import sources
 from data_tools.receipt import Receipt, format_names
 from hgrl_jax import errors
 

@@ -12,7 +12,8 @@ import pandas as pd
 from data_tools.annotations import changes, phraseology
 from data_tools.annotations.phraseology import Instruction
 from data_tools.config import DataConfig, format_flag
-from data_tools.readers import feeds, sources, tables, times, values
+from data_tools.io import sources
+from data_tools.readers import feeds, tables, times, values
 from data_tools.receipt import Receipt, format_names
 from data_tools.tracks import cleaning, flight_ids
 from hgrl_jax import columns, errors, units

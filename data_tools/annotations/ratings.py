@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from data_tools.config import DataConfig, format_flag
-from data_tools.readers import sources, tables, times, values
+from data_tools.io import sources
+from data_tools.readers import tables, times, values
 from data_tools.receipt import Receipt, format_names
 from data_tools.snapshots import states
 from hgrl_jax import errors, units

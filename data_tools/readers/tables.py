@@ -18,7 +18,8 @@ import pyarrow.parquet
 
 from data_tools import files
 from data_tools.config import DataConfig, format_flag
-from data_tools.readers import sources, values
+from data_tools.io import sources
+from data_tools.readers import values
 from data_tools.receipt import format_names
 from hgrl_jax import errors
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from data_tools.airspace import position_index, volumes
-from data_tools.readers import sources
+from data_tools.io import sources
 from data_tools.receipt import Receipt
 
 FAR_REASON = "far from the sectors"

@@ -10,16 +10,8 @@ import pandas as pd
 
 from data_tools.airspace import volumes
 from data_tools.config import DataConfig
-from data_tools.readers import (
-    feeds,
-    formats,
-    prefetch,
-    sources,
-    tables,
-    times,
-    trace_filter,
-    track_columns,
-)
+from data_tools.io import sources
+from data_tools.readers import feeds, formats, prefetch, tables, times, trace_filter, track_columns
 from data_tools.receipt import Receipt
 from hgrl_jax import errors, units
 

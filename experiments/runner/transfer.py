@@ -9,8 +9,7 @@ import numpy as np
 from data_tools import config as data_settings
 from experiments.datasets import dataset
 from experiments.inference import rating
-from experiments.reports import score_tables
-from experiments.runner import cross_validation, provenance
+from experiments.runner import cross_validation, provenance, score_tables
 from hgrl_jax import columns, density, errors, levels, minutes, models, trained
 from hgrl_jax.evaluation import calibration, familiarity, metrics, splits
 

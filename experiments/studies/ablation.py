@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.datasets import dataset
-from experiments.reports import score_tables
-from experiments.runner import cross_validation, outputs, run_directory, settings
+from experiments.runner import cross_validation, outputs, run_directory, score_tables, settings
 from hgrl_jax import configs, errors, units
 from hgrl_jax.evaluation import metrics, splits
 

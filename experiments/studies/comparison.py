@@ -6,8 +6,15 @@ from typing import Any
 import numpy as np
 
 from experiments.datasets import dataset
-from experiments.reports import figures, page, score_tables
-from experiments.runner import cross_validation, outputs, run_directory, settings
+from experiments.reports import page
+from experiments.runner import (
+    cross_validation,
+    figures,
+    outputs,
+    run_directory,
+    score_tables,
+    settings,
+)
 from hgrl_jax import models, trained
 from hgrl_jax.evaluation import calibration, metrics, splits
 

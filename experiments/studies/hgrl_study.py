@@ -10,8 +10,15 @@ import pandas as pd
 
 from data_tools.simulator import settings as simulator_settings
 from experiments.datasets import dataset
-from experiments.reports import figures, page, score_tables
-from experiments.runner import cross_validation, outputs, run_directory, settings
+from experiments.reports import page
+from experiments.runner import (
+    cross_validation,
+    figures,
+    outputs,
+    run_directory,
+    score_tables,
+    settings,
+)
 from experiments.studies import hgrl_study_figures
 from hgrl_jax import models, trained
 from hgrl_jax.evaluation import metrics, splits

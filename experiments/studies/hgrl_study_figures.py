@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from experiments.datasets import dataset
-from experiments.reports import figures, page
+from experiments.reports import page
+from experiments.runner import figures
 from hgrl_jax import levels
 from hgrl_jax.evaluation import splits
 

@@ -6,8 +6,7 @@ from typing import Any
 import pandas as pd
 
 from experiments.datasets import dataset
-from experiments.reports import score_tables
-from experiments.runner import cross_validation, outputs, run_directory, settings
+from experiments.runner import cross_validation, outputs, run_directory, score_tables, settings
 from experiments.studies import hgrl_study_figures
 from hgrl_jax import errors, models
 

@@ -7,7 +7,8 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments.reports import figures, page
+from experiments.reports import page
+from experiments.runner import figures
 from experiments.studies.small_samples import findings, trials, variations
 
 

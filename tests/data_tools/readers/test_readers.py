@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data_tools.readers import sources, tables
+from data_tools.io import sources
+from data_tools.readers import tables
 from hgrl_jax import errors
 from tests.support import traffic
 from tests.support.traffic import T0_S, build_table, concat_tracks, make_flight, write_file

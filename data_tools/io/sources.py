@@ -20,7 +20,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from data_tools import files
-from data_tools.readers import split_files
+from data_tools.io import split_files
 from data_tools.receipt import Receipt, format_names
 from hgrl_jax import errors
 

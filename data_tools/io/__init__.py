@@ -1,0 +1,1 @@
+"""Finds and opens input files, whatever their compression or archive format."""
