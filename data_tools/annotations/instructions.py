@@ -9,7 +9,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from data_tools.annotations import changes, phraseology
+from data_tools.annotations import changes, instruction_feeds, phraseology
 from data_tools.annotations.phraseology import Instruction
 from data_tools.config import DataConfig, format_flag
 from data_tools.io import sources
@@ -130,14 +130,17 @@ def read(config: DataConfig) -> InstructionLog:
     """Reads `config.instructions`: tables, SCAT flights or readsb files."""
     parts, unparsed = [], []
     line_times_s: list[float] = []
-    rows: dict[feeds.Feed, list[tuple]] = {feeds.CLEARANCES: [], feeds.SELECTIONS: []}
+    rows: dict[feeds.Feed, list[tuple]] = {
+        instruction_feeds.CLEARANCES: [],
+        instruction_feeds.SELECTIONS: [],
+    }
     for source in sources.find_sources(config.instructions):
         if feeds.NOT_FLIGHTS.fullmatch(source.stem):
             continue
         with source.annotate_errors():
             documents = list(source.iter_documents()) if source.is_json else []
             feed_type = feeds.detect_feed(documents[0]) if documents else None
-            if feed_type and (feed := feeds.INSTRUCTIONS.get(feed_type)):
+            if feed_type and (feed := instruction_feeds.INSTRUCTIONS.get(feed_type)):
                 rows[feed] += itertools.chain(*map(feed.flatten_document, documents))
             else:
                 log = from_table(tables.read_source(source, config, may_be_empty=True), config)
@@ -148,7 +151,9 @@ def read(config: DataConfig) -> InstructionLog:
         instructions = feed.to_table(feed_rows)
         instructions["time_s"] = times.parse_seconds(instructions.pop("time"), config)
         line_times_s += instructions["time_s"].tolist()
-        parts.append(_select_changes(instructions) if feed is feeds.SELECTIONS else instructions)
+        parts.append(
+            _select_changes(instructions) if feed is instruction_feeds.SELECTIONS else instructions
+        )
     log = _build_log(pd.concat(parts), unparsed, line_times_s)
     if config.instructions == config.tracks:
         log = dataclasses.replace(log, span_s=log.span_s and _UNBOUNDED, with_tracks=True)

@@ -8,8 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from data_tools.annotations.phraseology import Instruction, make_mach_instruction
-from hgrl_jax import errors, units
+from hgrl_jax import errors
 
 Rows = Iterator[tuple]
 
@@ -73,7 +72,7 @@ def _flatten_opensky(response: dict) -> Rows:
         yield *common, state[7], *state[9:12], on_ground
 
 
-def _iter_readsb_aircraft(document: dict) -> Iterator[tuple[float, dict]]:
+def iter_readsb_aircraft(document: dict) -> Iterator[tuple[float, dict]]:
     """Yields the epoch seconds and JSON object of each aircraft in a readsb `document`."""
     now_s = document["now"] / (1000 if document["now"] > 1e11 else 1)
     aircraft_list = document.get("aircraft", document.get("ac"))
@@ -82,7 +81,7 @@ def _iter_readsb_aircraft(document: dict) -> Iterator[tuple[float, dict]]:
 
 
 def _flatten_aircraft(document: dict) -> Rows:
-    for now_s, aircraft in _iter_readsb_aircraft(document):
+    for now_s, aircraft in iter_readsb_aircraft(document):
         # The second name of each pair is that of older versions of dump1090.
         altitude = aircraft.get("alt_baro", aircraft.get("altitude"))
         speed = aircraft.get("gs", aircraft.get("speed"))
@@ -102,11 +101,11 @@ def _flatten_trace(document: dict) -> Rows:
     for point in document["trace"]:
         time_s, on_ground = document["timestamp"] + point[0], point[3] == "ground"
         altitude = None if on_ground or point[6] & _GNSS_ALTITUDE_FLAG else point[3]
-        common = (time_s, time_s, document["icao"], _get_details(point).get("flight"))
+        common = (time_s, time_s, document["icao"], get_trace_details(point).get("flight"))
         yield *common, *point[1:3], altitude, *point[4:6], point[7], on_ground
 
 
-def _get_details(point: list) -> dict:
+def get_trace_details(point: list) -> dict:
     return (point[8] if len(point) > 8 else None) or {}
 
 
@@ -128,43 +127,3 @@ OPENSKY = Feed("OpenSky REST", (*_COMMON_COLUMNS, *_SI_COLUMNS), _flatten_opensk
 AIRCRAFT = Feed("readsb aircraft.json", (*_COMMON_COLUMNS, *_AVIATION_COLUMNS), _flatten_aircraft)
 TRACE = Feed("readsb trace", (*_COMMON_COLUMNS, *_AVIATION_COLUMNS), _flatten_trace)
 SCAT = Feed("SCAT", (*_SCAT_COLUMNS, "groundspeed_ms", "track", "vertical_rate"), _flatten_scat)
-
-
-def _flatten_clearances(flight: dict) -> Rows:
-    """Yields the changed fields of each record, since SCAT stores the active clearance."""
-    active: dict[str, Instruction] = {}
-    for record in flight.get("fpl", {}).get("fpl_clearance") or ():
-        instructions = {}
-        if (level := record.get("cfl")) is not None:
-            ft_per_unit = 1 if record["cfl_unit"] == "A" else units.FT_PER_FLIGHT_LEVEL
-            instructions["height"] = Instruction("height", level * ft_per_unit)
-        if (speed := record.get("assigned_speed_val")) is not None:
-            if record["assigned_speed_unit"] == "MACH":
-                instructions["speed"] = make_mach_instruction(speed)
-            else:
-                instructions["speed"] = Instruction("speed", speed, "indicated")
-        if (heading := record.get("assigned_heading_val")) is not None:
-            instructions["heading"] = Instruction("heading", heading)
-        for kind, instruction in instructions.items():
-            if instruction != active.get(kind):
-                yield record["time_stamp"] + "Z", str(flight["id"]), *instruction
-        active = instructions
-
-
-def _flatten_selections(document: dict) -> Rows:
-    """Yields every selected altitude in a readsb `document`, including unchanged ones."""
-    observations = _iter_readsb_aircraft(document)
-    if "trace" in document:
-        observations = (
-            (document["timestamp"] + point[0], {"hex": document["icao"], **_get_details(point)})
-            for point in document["trace"]
-        )
-    for time_s, aircraft in observations:
-        if (selected_ft := aircraft.get("nav_altitude_mcp")) is not None:
-            yield time_s, aircraft["hex"], *Instruction("height", round(selected_ft, -2))
-
-
-_INSTRUCTION_COLUMNS = ("time", "flight", *Instruction._fields)
-CLEARANCES = Feed("SCAT clearances", _INSTRUCTION_COLUMNS, _flatten_clearances)
-SELECTIONS = Feed("readsb selected altitudes", _INSTRUCTION_COLUMNS, _flatten_selections)
-INSTRUCTIONS = {SCAT: CLEARANCES, AIRCRAFT: SELECTIONS, TRACE: SELECTIONS}

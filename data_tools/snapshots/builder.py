@@ -37,7 +37,7 @@ class StateBuilder:
         parts, data_minutes, pairs = [], [], []
         for window, cleaned, rows in parallel.map_items(self._process_shard, shards):
             self._update_receipt(cleaned, window.overlap_count)
-            pairs.append(validation.sample_motion_pairs(cleaned))
+            pairs.append(cleaned.evidence.pairs)
             received = np.ceil(cleaned.received_s / units.SECONDS_PER_MINUTE)
             data_minutes.append(pd.unique(received) * units.SECONDS_PER_MINUTE)
             parts.append(self._flight_ids.assign_ids(rows, cleaned, window))
@@ -76,7 +76,7 @@ class StateBuilder:
         for name in cleaning.MOTION:
             is_derived = cleaned.reports[f"derived_{name}"] & is_new
             self._receipt.derived[f"values of {name}, from positions"] += int(is_derived.sum())
-        validation.add_anomaly_notes(cleaned, self._receipt)
+        validation.add_anomaly_notes(cleaned.evidence, self._receipt)
 
     def _check_units(self, pairs: pd.DataFrame) -> None:
         if not self._is_streaming:

@@ -1,7 +1,6 @@
 """Checks a recording as a whole: its units, its identifiers and the interval of its reports."""
 
 import dataclasses
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,6 @@ from data_tools.receipt import Receipt
 from data_tools.tracks import identity, lookback, motion
 from data_tools.tracks.lookback import Columns
 from hgrl_jax import errors, units
-
-if TYPE_CHECKING:
-    from data_tools.tracks.cleaning import CleanedReports
 
 _MAX_PAIR_COUNT = 2_000
 _BASELINE_S, _MIN_BASELINE_S, _MAX_BASELINE_S = 30, 5, 900
@@ -105,14 +101,8 @@ def sample_pairs(
     return pd.concat(map(pd.DataFrame, parts), ignore_index=True)
 
 
-def sample_motion_pairs(cleaned: CleanedReports) -> pd.DataFrame:
-    """Returns the input of `check_units` for `cleaned`."""
-    return cleaned.evidence.pairs
-
-
-def add_anomaly_notes(cleaned: CleanedReports, receipt: Receipt) -> None:
-    """Names the first few identifiers of `cleaned` that are shared or that jump, in `receipt`."""
-    evidence = cleaned.evidence
+def add_anomaly_notes(evidence: Evidence, receipt: Receipt) -> None:
+    """Names the first few identifiers of `evidence` that are shared or that jump, in `receipt`."""
     for topic, names, description in [
         ("Shared", evidence.shared_names, "is shared by several aircraft, which were separated"),
         ("Jumps", evidence.jump_names, "jumps: spoofing, bad decoding or a shared address"),
