@@ -1,6 +1,8 @@
 """Dependency rules between packages, and package layout."""
 
 import ast
+import collections
+import graphlib
 import pathlib
 import subprocess
 import sys
@@ -60,3 +62,39 @@ def test_every_source_and_template_is_inside_a_package():
 @pytest.mark.parametrize("package", FORBIDDEN)
 def test_package_has_at_most_14_top_level_modules(package):
     assert len(list((ROOT / package).glob("[!_]*.py"))) <= 14
+
+
+def iter_imported_modules(path, modules):
+    """Yields the members of `modules` that `path` imports, in function bodies too."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from modules & {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                submodule = f"{node.module}.{alias.name}"
+                yield from modules & {submodule if submodule in modules else node.module}
+
+
+def build_import_graph():
+    """Returns the project modules that each project module imports, by dotted name."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): path
+        for package in FORBIDDEN
+        for path in (ROOT / package).rglob("*.py")
+    }
+    names = {name.removesuffix(".__init__"): name for name in paths}
+    return {
+        name: {names[module] for module in iter_imported_modules(path, set(names))}
+        for name, path in paths.items()
+    }
+
+
+@pytest.mark.parametrize("depth", [None, 2, 3], ids=["files", "sub-packages", "nested"])
+def test_imports_have_no_cycle(depth):
+    graph = collections.defaultdict(set)
+    for module, imports in build_import_graph().items():
+        source, *targets = (".".join(name.split(".")[:depth]) for name in (module, *imports))
+        graph[source] |= set(targets) - {source}
+    assert sum(map(len, graph.values())) > 100
+    # Raises CycleError, which lists the modules of one cycle.
+    graphlib.TopologicalSorter(graph).prepare()

@@ -1,22 +1,20 @@
-"""Loads the labelled sector-minutes that a config specifies."""
+"""Labelled sector-minutes, and reading them from files."""
 
 import dataclasses
 import functools
 import hashlib
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from data_tools import config as data_settings
-from data_tools import pipeline, samples, simulate, stored
+from data_tools import pipeline, samples, stored
 from data_tools.airspace import sectors
 from data_tools.annotations import ratings
 from data_tools.receipt import Receipt
-from experiments.runner import provenance, run_directory, settings
-from hgrl_jax import columns, density, errors, levels, minutes, models
+from experiments.datasets import digests
+from hgrl_jax import density, errors, levels, minutes
 from hgrl_jax.evaluation import splits
 from hgrl_jax.models import base
 lazy from experiments.forecasting import snapshots as forecast_snapshots
@@ -107,7 +105,8 @@ def _compute_proxy_labels(snapshots: minutes.Minutes) -> np.ndarray:
     return np.where(np.isin(snapshots.sector, entered_sectors), density.proxy(snapshots), np.nan)
 
 
-def _read_outlines(data: data_settings.DataConfig) -> Outlines:
+def read_outlines(data: data_settings.DataConfig) -> Outlines:
+    """Returns the outlines of each sector of `data`, in NM from its origin."""
     airspaces = sectors.read(data) if data.sectors else []
     return {sector.name: sector.get_outlines_nm() for sector in airspaces}
 
@@ -119,7 +118,7 @@ def _read_traffic(
     receipt = Receipt()
     iter_tables = forecast_snapshots.iter_tables if with_forecast else pipeline.pieces
     table = pd.concat(iter_tables(data, receipt), ignore_index=True)
-    return table, str(receipt), _read_outlines(data)
+    return table, str(receipt), read_outlines(data)
 
 
 def _read_recordings(
@@ -201,52 +200,6 @@ def read(
         outlines,
         recordings=sector_recordings,
         coverage=coverage.to_dict(),
-        inputs=provenance.compute_input_digests([*paths, data.instructions, data.ratings]),
+        inputs=digests.compute_input_digests([*paths, data.instructions, data.ratings]),
     )
     return _attach_ratings(loaded, ratings.read(data, table)) if data.ratings else loaded
-
-
-def _needs_forecast(config: settings.Config) -> bool:
-    return any(models.get(name).needs_forecast for name in settings.get_model_names(config))
-
-
-def _read_files(data: data_settings.DataConfig, config: settings.Config) -> Dataset:
-    """Reads `data` for `config`. A snapshot table overrides the config's sample sectors."""
-    options = config.proxy_levels, settings.get_recordings(config)
-    read_data = functools.partial(read, with_forecast=_needs_forecast(config))
-    has_file = data.tracks not in ("", *samples.TRACKS)
-    if not (has_file and data.sectors in samples.SECTORS and stored.is_table(data.tracks, data)):
-        return read_data(data, *options)
-    outlines = _read_outlines(data_settings.DataConfig(sectors=data.sectors))
-    loaded = read_data(dataclasses.replace(data, sectors=""), *options)
-    return dataclasses.replace(loaded, outlines_nm=outlines)
-
-
-def compute_name(config: settings.Config) -> str:
-    """Returns `load(config).name` without reading any data."""
-    data, simulation = settings.get_data_config(config), settings.get_simulation(config)
-    parts = data, simulation, config.proxy_levels, config.recordings
-    return run_directory.compute_digest(*parts, *["forecast"] * _needs_forecast(config))
-
-
-def load(config: settings.Config) -> Dataset:
-    """Reads or simulates the traffic of `config`, excluding unobserved minutes."""
-    data, simulation = settings.get_data_config(config), settings.get_simulation(config)
-    if simulation is None:
-        loaded = _read_files(data, config)
-        mask = loaded.minutes.constants["has_data"]
-    else:
-        with tempfile.TemporaryDirectory() as directory:
-            simulated = simulate.write(simulation, Path(directory))
-            files = {n: vars(simulated)[n] for n in ("tracks", "sectors", "instructions")}
-            data = dataclasses.replace(data, **files)
-            loaded = read(data, config.proxy_levels, with_forecast=_needs_forecast(config))
-        is_active = simulation.covers(loaded.minutes.time_s)
-        mask = is_active | simulation.covers(loaded.minutes.time_s - columns.HORIZON_S)
-        loaded = dataclasses.replace(
-            loaded,
-            value=np.where(is_active, loaded.value, np.nan),
-            coverage={},
-            inputs=provenance.compute_input_digests([data.ratings]),
-        )
-    return dataclasses.replace(loaded.take(mask), name=compute_name(config))

@@ -6,7 +6,7 @@ import importlib.metadata
 import platform
 import shlex
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ lazy import jax
 import data_tools
 import experiments
 import hgrl_jax
-from data_tools import files, samples
+from experiments.datasets import digests
 
 _LIBRARIES = (
     *("flax", "jax", "jaxlib", "jraph", "numpy", "optax"),
@@ -23,16 +23,11 @@ _LIBRARIES = (
 )
 
 
-def _compute_file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 @functools.cache
 def describe_software() -> dict[str, Any]:
     """Returns the versions in use, and a SHA-256 of this project's source and shipped weights."""
     source_digests = [
-        _compute_file_digest(path)
+        digests.compute_file_digest(path)
         for package in (hgrl_jax, data_tools, experiments)
         for path in sorted(Path(package.__path__[0]).rglob("*"))
         if path.suffix in (".py", ".npz")
@@ -43,19 +38,6 @@ def describe_software() -> dict[str, Any]:
         "python": platform.python_version(),
         "libraries": {name: importlib.metadata.version(name) for name in _LIBRARIES},
     }
-
-
-def compute_input_digests(patterns: Iterable[str]) -> dict[str, str]:
-    """Returns the SHA-256 of each sample recording and regular file that `patterns` name."""
-    digests = {}
-    for pattern in filter(None, patterns):
-        if pattern in samples.TRACKS:
-            digests[pattern] = _compute_file_digest(samples.fetch_tracks(pattern))
-            continue
-        for match in files.expand_pattern(pattern):
-            paths = sorted(match.rglob("*")) if match.is_dir() else [match]
-            digests |= {str(path): _compute_file_digest(path) for path in paths if path.is_file()}
-    return digests
 
 
 def build_record(inputs: Mapping[str, str]) -> dict[str, Any]:

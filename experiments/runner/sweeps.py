@@ -13,7 +13,14 @@ from matplotlib.figure import Figure
 from data_tools import files
 from experiments.datasets import dataset
 from experiments.reports import page
-from experiments.runner import cross_validation, grid, outputs, run_directory, settings
+from experiments.runner import (
+    cross_validation,
+    data_loading,
+    grid,
+    outputs,
+    run_directory,
+    settings,
+)
 from hgrl_jax import errors, models
 from hgrl_jax.evaluation import metrics
 
@@ -53,10 +60,10 @@ def run(batches: Sequence[Sequence[grid.Point]], directory: run_directory.RunDir
 
     def load_folds(point: grid.Point) -> tuple[dataset.Dataset, list]:
         config = point.build_config()
-        name = dataset.compute_name(config)
+        name = data_loading.compute_dataset_name(config)
         if name not in dataset_cache:
             dataset_cache.clear()
-            dataset_cache[name] = dataset.load(config)
+            dataset_cache[name] = data_loading.load_dataset(config)
         data = dataset_cache[name]
         # Neither the trial's seed nor its model may move the test minutes into validation.
         shared = point.base.seed, settings.get_model_names(point.base)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from data_tools import config as data_settings
-from experiments.datasets import dataset
+from experiments.datasets import dataset, digests
 from experiments.inference import rating
 from experiments.runner import cross_validation, provenance, score_tables
 from hgrl_jax import columns, density, errors, levels, minutes, models, trained
@@ -109,7 +109,7 @@ def evaluate_model(path: str, config: data_settings.DataConfig) -> dict[str, Any
             f"{unfamiliar_count:,} of the sector-minutes are unlike the model's training traffic; "
             "the column `unfamiliar` of rate says how."
         )
-    track_digests = provenance.compute_input_digests([config.tracks]).values()
+    track_digests = digests.compute_input_digests([config.tracks]).values()
     if set(track_digests) & set(model.provenance.get("inputs", {}).values()):
         notes.append("The model was trained on these tracks, so its scores are not held out.")
     predicted_levels = {name: prediction.level for name, prediction in predictions.items()}
@@ -124,9 +124,7 @@ def evaluate_model(path: str, config: data_settings.DataConfig) -> dict[str, Any
         "models": metrics.compare_predictions(truth, predictions, data.assign_blocks(index)),
         "sectors": score_tables.score_sectors(predicted_levels, truth, index, data),
         "receipt": data.receipt,
-        "provenance": provenance.build_record(
-            data.inputs | provenance.compute_input_digests([path])
-        ),
+        "provenance": provenance.build_record(data.inputs | digests.compute_input_digests([path])),
     }
 
 

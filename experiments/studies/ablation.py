@@ -9,7 +9,14 @@ import numpy as np
 import pandas as pd
 
 from experiments.datasets import dataset
-from experiments.runner import cross_validation, outputs, run_directory, score_tables, settings
+from experiments.runner import (
+    cross_validation,
+    data_loading,
+    outputs,
+    run_directory,
+    score_tables,
+    settings,
+)
 from hgrl_jax import configs, errors, units
 from hgrl_jax.evaluation import metrics, splits
 
@@ -110,7 +117,7 @@ def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
         except (SyntaxError, TypeError, ValueError) as error:
             raise errors.InputError(f"changes has {change!r}: {error}") from None
         variants[change] = _MODEL, changed
-    data = dataset.load(config)
+    data = data_loading.load_dataset(config)
     folds = cross_validation.make_folds(
         data, config.split, config.seed, settings.get_model_names(config)
     )

@@ -9,6 +9,7 @@ from experiments.datasets import dataset
 from experiments.reports import page
 from experiments.runner import (
     cross_validation,
+    data_loading,
     figures,
     outputs,
     run_directory,
@@ -104,7 +105,7 @@ def _build_sections(
 
 def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
     """Compares the models of `config`, writes to `directory` and prints the scores."""
-    data = dataset.load(config)
+    data = data_loading.load_dataset(config)
     cross_validation.log_progress(data.receipt)
     folds = cross_validation.make_folds(
         data, config.split, config.seed, settings.get_model_names(config)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from experiments.datasets import dataset
-from experiments.runner import cross_validation, run_directory, settings
+from experiments.runner import cross_validation, data_loading, run_directory, settings
 from experiments.studies import ablation
 from hgrl_jax import configs, levels, minutes
 from hgrl_jax.evaluation import splits
@@ -62,7 +62,7 @@ def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
     variants = ablation.get_model_variants(config)
     for title, overrides in _NO_PRETRAINING_VARIANTS.items():
         variants[title] = "hgrl", dataclasses.replace(variants["hgrl"][1], **overrides)
-    data = make_rated_dataset(dataset.load(config))
+    data = make_rated_dataset(data_loading.load_dataset(config))
     folds = cross_validation.make_folds(
         data, config.split, config.seed, settings.get_model_names(config)
     )

@@ -16,9 +16,10 @@ from data_tools import pipeline
 from data_tools.airspace import geodesy, sectors, volumes
 from data_tools.config import DataConfig
 from data_tools.receipt import Receipt
+from experiments.datasets import digests
 from experiments.forecasting import forecaster, measures, scoring, summaries
 from experiments.reports import page
-from experiments.runner import outputs, provenance, run_directory, settings
+from experiments.runner import outputs, run_directory, settings
 from hgrl_jax import errors, levels, units
 from hgrl_jax.evaluation import metrics, splits
 from hgrl_jax.forecasting import sampling, weights
@@ -165,7 +166,7 @@ def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
     params, data = weights.load_weights(config.forecaster), settings.get_data_config(config)
     recordings = {data.tracks: data}
     recordings |= {name: DataConfig(name, name) for name in config.samples.split(",") if name}
-    inputs = provenance.compute_input_digests([*recordings, config.forecaster])
+    inputs = digests.compute_input_digests([*recordings, config.forecaster])
     directory.check_fingerprint("tracks", run_directory.compute_digest(inputs), inputs)
     parts: list[page.Part] = [
         "Labels are the recorded occupancy and the proxy, not ratings. `ratio` is the forecaster's "

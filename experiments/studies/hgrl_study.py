@@ -13,6 +13,7 @@ from experiments.datasets import dataset
 from experiments.reports import page
 from experiments.runner import (
     cross_validation,
+    data_loading,
     figures,
     outputs,
     run_directory,
@@ -55,12 +56,12 @@ class Comparison(NamedTuple):
 def _load_datasets(config: settings.Config) -> Iterator[tuple[str, dataset.Dataset]]:
     """Yields the traffic that `config` specifies, by default each simulated sector kind."""
     if config.data.tracks or config.simulation.kind:
-        yield config.simulation.kind or "supplied", dataset.load(config)
+        yield config.simulation.kind or "supplied", data_loading.load_dataset(config)
         return
     sector_config = copy.deepcopy(config)
     for kind in simulator_settings.KINDS:
         sector_config.simulation.kind = kind
-        yield kind, dataset.load(sector_config)
+        yield kind, data_loading.load_dataset(sector_config)
 
 
 def _build_trials(

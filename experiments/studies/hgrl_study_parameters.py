@@ -5,8 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from experiments.datasets import dataset
-from experiments.runner import cross_validation, outputs, run_directory, score_tables, settings
+from experiments.runner import (
+    cross_validation,
+    data_loading,
+    outputs,
+    run_directory,
+    score_tables,
+    settings,
+)
 from experiments.studies import hgrl_study_figures
 from hgrl_jax import errors, models
 
@@ -34,7 +40,7 @@ def _build_trials(config: settings.Config) -> dict[tuple[str, Any], cross_valida
 def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
     """Scores each value in `config.vary`, writes to `directory` and prints the table."""
     trials = _build_trials(config)
-    data = dataset.load(config)
+    data = data_loading.load_dataset(config)
     folds = cross_validation.make_folds(
         data, config.split, config.seed, settings.get_model_names(config)
     )

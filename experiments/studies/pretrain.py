@@ -9,8 +9,9 @@ import pandas as pd
 
 from data_tools import pipeline, samples
 from data_tools.receipt import Receipt
+from experiments.datasets import digests
 from experiments.reports import page
-from experiments.runner import outputs, provenance, run_directory, settings
+from experiments.runner import outputs, run_directory, settings
 from hgrl_jax import errors
 from hgrl_jax.forecasting import history as histories
 from hgrl_jax.forecasting import pretraining, weights
@@ -63,7 +64,7 @@ def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
     training_settings, receipt = Settings(**config.pretraining), Receipt()
     recordings = build_recordings(_read_states(config, receipt), config.seed)
     fingerprint = hashlib.sha256(recordings[0].states.data).hexdigest()
-    inputs = provenance.compute_input_digests([config.data.tracks])
+    inputs = digests.compute_input_digests([config.data.tracks])
     directory.check_fingerprint("states", fingerprint, inputs)
     examples, losses = pretraining.build_examples(recordings, config.seed), []
     for progress in pretraining.train_network(examples, training_settings, config.seed):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import hgrl_jax
-from experiments.datasets import dataset
+from experiments.runner import data_loading
 from hgrl_jax import trained
 from tests.support import runs
 
@@ -68,7 +68,7 @@ def test_report_draws_the_pools_of_the_saved_model(run_directory):
 def test_default_run_saves_a_model_that_loads_and_predicts(run_directory):
     model = trained.load(run_directory / "model.npz")
     assert (model.name, model.config.width, model.config.steps) == ("hgrl", 8, 20)
-    data = dataset.load(runs.make_config())
+    data = data_loading.load_dataset(runs.make_config())
     labels = data.value[data.labelled]
     cuts = np.quantile(labels, [0.25, 0.5, 0.75])
     np.testing.assert_allclose(model.cuts, cuts, rtol=1e-6)

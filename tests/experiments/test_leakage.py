@@ -5,8 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from experiments.datasets import dataset
-from experiments.runner import cross_validation, settings
+from experiments.runner import cross_validation, data_loading, settings
 from tests.support import runs
 
 pytestmark = pytest.mark.usefixtures("cache_datasets")
@@ -15,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("cache_datasets")
 @pytest.mark.parametrize("model_name", ["hgrl", "dead_reckoning", "gfss_svm"])
 def test_probabilities_depend_on_training_labels_and_not_on_test_labels(model_name, tmp_path):
     config = runs.make_config(models=model_name, **runs.TINY_HGRL)
-    data = dataset.load(config)
+    data = data_loading.load_dataset(config)
     fold = cross_validation.make_folds(data, "blocked", 0)[2]
     trial = cross_validation.Trial(model_name, settings.get_model_config(config, model_name), 0)
 

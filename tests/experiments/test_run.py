@@ -11,8 +11,7 @@ import pytest
 
 from data_tools import pipeline, simulate
 from data_tools.simulator import settings as simulator
-from experiments.datasets import dataset
-from experiments.runner import cross_validation, settings
+from experiments.runner import cross_validation, data_loading, settings
 from experiments.studies import comparison
 from hgrl_jax import trained
 from tests.support import runs
@@ -83,7 +82,7 @@ def test_workdir_of_another_config_is_rejected(completed_run):
 
 
 def test_workdir_with_changed_input_is_rejected(completed_run):
-    data = dataset.load(runs.make_config())
+    data = data_loading.load_dataset(runs.make_config())
     data = dataclasses.replace(data, value=data.value + 1)
     folds = cross_validation.make_folds(data, "blocked", 0)
     trial = cross_validation.Trial("count", None, 0)
@@ -94,7 +93,7 @@ def test_workdir_with_changed_input_is_rejected(completed_run):
 
 
 def test_ratings_keep_their_scale_and_blanks_are_unlabelled(tmp_path):
-    sector = dataset.load(runs.make_config()).minutes.sector[0]
+    sector = data_loading.load_dataset(runs.make_config()).minutes.sector[0]
     times = pd.date_range("2020-01-06T09:00Z", periods=50, freq="6min")
     level = ["1", "2", "3", "4", ""] * 10
     ratings = pd.DataFrame({"time": times, "sector": sector, "level": level})
@@ -139,7 +138,7 @@ def test_always_empty_sector_has_no_labels(tmp_path):
     path = tmp_path / "two.geojson"
     path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
     files = {"data.tracks": simulated.tracks, "data.sectors": str(path)}
-    data = dataset.load(runs.make_config(**files, **{"simulation.kind": ""}))
+    data = data_loading.load_dataset(runs.make_config(**files, **{"simulation.kind": ""}))
     assert "high" in data.minutes.sector
     assert set(data.minutes.sector[data.labelled]) == {sector["properties"]["name"]}
 

@@ -7,8 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from experiments.datasets import dataset
-from experiments.runner import cross_validation, provenance, run_directory
+from experiments.runner import cross_validation, data_loading, provenance, run_directory
 from hgrl_jax import configs
 from tests.support import runs
 
@@ -43,7 +42,7 @@ directory.save_result("fold", {"value": 1})
 
 
 def test_fingerprint_depends_on_every_column():
-    data = dataset.load(runs.make_config())
+    data = data_loading.load_dataset(runs.make_config())
     fingerprints = {data.fingerprint, dataclasses.replace(data).fingerprint}
     assert len(fingerprints) == 1
     for field in ("rows", "constants"):
@@ -57,7 +56,7 @@ def test_fingerprint_depends_on_every_column():
 
 
 def test_truncated_cell_is_retrained(tmp_path, capsys):
-    data = dataset.load(runs.make_config())
+    data = data_loading.load_dataset(runs.make_config())
     arguments = (
         cross_validation.Trial("count", configs.EmptyConfig(), 0),
         data,

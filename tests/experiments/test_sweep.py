@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments.datasets import dataset
-from experiments.runner import cross_validation, grid, run_directory, settings, sweeps
+from experiments.runner import cross_validation, data_loading, grid, run_directory, settings, sweeps
 from hgrl_jax import errors
 from tests.support import compilations, runs
 
@@ -43,7 +42,7 @@ def test_sixteen_trials_compile_once_and_equal_separate_runs(tmp_path):
     np.testing.assert_allclose(table["std_validation_mae"], by_setting.transform("std"))
     assert table["mean_validation_mae"].is_monotonic_increasing
     assert table["validation_log_loss"].nunique() == 16
-    data = dataset.load(config)
+    data = data_loading.load_dataset(config)
     folds = cross_validation.make_folds(data, "blocked", 0, fixed_test=True)
     # One trial of each setting and of each seed.
     for index, row in table[::5].iterrows():
@@ -79,10 +78,12 @@ def test_a_lucky_seed_does_not_win(tmp_path, monkeypatch):
 @pytest.mark.parametrize("split", ["blocked", "random"])
 def test_ranking_does_not_depend_on_the_test_labels(split, tmp_path, monkeypatch):
     config, axes = runs.make_config(models="count,dead_reckoning", split=split), {"seed": [0, 1]}
-    expected, data = run_sweep(tmp_path / "a", config, axes), dataset.load(config)
+    expected, data = run_sweep(tmp_path / "a", config, axes), data_loading.load_dataset(config)
     value = data.value.copy()
     value[cross_validation.make_folds(data, split, 0)[0].test] = 1000
-    monkeypatch.setattr(dataset, "load", lambda _: dataclasses.replace(data, value=value))
+    monkeypatch.setattr(
+        data_loading, "load_dataset", lambda _: dataclasses.replace(data, value=value)
+    )
     actual = run_sweep(tmp_path / "b", config, axes)
     pd.testing.assert_frame_equal(actual.filter(like="valid"), expected.filter(like="valid"))
     assert (actual["commonest_share"] == 1).all()
@@ -112,7 +113,7 @@ def test_failed_trial_is_recorded_and_jobs_share_the_table(tmp_path, capsys):
     ids=lambda error: type(error).__name__,
 )
 def test_input_and_memory_errors_are_recorded_as_failed_trials(error, tmp_path, monkeypatch):
-    monkeypatch.setattr(dataset, "load", mock.Mock(side_effect=error))
+    monkeypatch.setattr(data_loading, "load_dataset", mock.Mock(side_effect=error))
     with pytest.raises(errors.InputError, match="No trial succeeded"):
         run_sweep(tmp_path, runs.make_config(models="count"), {"seed": [0]})
     assert pd.read_csv(tmp_path / "trials.csv")["error"].tolist() == [str(error)]
@@ -127,7 +128,7 @@ def test_input_and_memory_errors_are_recorded_as_failed_trials(error, tmp_path, 
     ids=["numpy", "jax"],
 )
 def test_other_errors_propagate(load, error_type, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(dataset, "load", load)
+    monkeypatch.setattr(data_loading, "load_dataset", load)
     with pytest.raises(error_type, match=message):
         run_sweep(tmp_path, runs.make_config(models="count"), {"seed": [0]})
     assert not list(tmp_path.iterdir())

@@ -8,9 +8,15 @@ import numpy as np
 import pandas as pd
 
 from experiments.configs import small_samples as packaged
-from experiments.datasets import dataset, factor_tables
+from experiments.datasets import digests, factor_tables
 from experiments.reports import page
-from experiments.runner import cross_validation, outputs, provenance, run_directory, settings
+from experiments.runner import (
+    cross_validation,
+    data_loading,
+    outputs,
+    run_directory,
+    settings,
+)
 from experiments.studies.small_samples import appendix, draws, findings, report, trials, variations
 from hgrl_jax import errors, models
 from hgrl_jax.ensembles import settings as factor_settings
@@ -51,7 +57,7 @@ def _build_runner(
         names = [name.strip() for name in config.factors.split(",") if name.strip()]
         table = factor_tables.read(config.table, settings.get_data_config(config), names)
     else:
-        data = dataset.load(config)
+        data = data_loading.load_dataset(config)
         cross_validation.log_progress(data.receipt)
         if config.split != "random":
             folds = cross_validation.make_folds(
@@ -71,7 +77,7 @@ def _build_runner(
     content = (
         repr(data and data.fingerprint).encode() + table.factors.tobytes() + table.level.tobytes()
     )
-    inputs = data.inputs if data else provenance.compute_input_digests([config.table])
+    inputs = data.inputs if data else digests.compute_input_digests([config.table])
     directory.check_fingerprint("factors", hashlib.sha256(content).hexdigest(), inputs)
     return trials.TrialRunner(table, data, run_draws, config.seed, directory)
 

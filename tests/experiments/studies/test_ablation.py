@@ -4,8 +4,7 @@ import types
 import numpy as np
 import pytest
 
-from experiments.datasets import dataset
-from experiments.runner import cross_validation
+from experiments.runner import cross_validation, data_loading
 from experiments.studies import ablation, few_ratings
 from hgrl_jax import configs, errors
 from hgrl_jax.evaluation import splits
@@ -17,7 +16,7 @@ EMPTY = configs.EmptyConfig()
 
 def test_scores_are_means_over_the_seeds(tmp_path, monkeypatch):
     config = runs.make_config(seed=5, seeds=3, divide_hour=11)
-    data = dataset.load(config)
+    data = data_loading.load_dataset(config)
     # The absolute error of each model and seed, before 11:00 and from 11:00.
     seed_errors = {
         "dead_reckoning": {5: (0, 0), 6: (1, 0), 7: (2, 0)},
@@ -48,7 +47,7 @@ def test_scores_are_means_over_the_seeds(tmp_path, monkeypatch):
 
 def test_scores_are_split_at_divide_hour(tmp_path):
     config = runs.make_config(seeds=1, divide_hour=11)
-    data = dataset.load(config)
+    data = data_loading.load_dataset(config)
     folds = splits.make_folds("blocked", data.minutes.time_s, data.labelled)
     variants = {"hgrl": ("dead_reckoning", EMPTY), "other": ("count", EMPTY)}
     ablation.compare_variants(
