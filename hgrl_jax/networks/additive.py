@@ -1,4 +1,4 @@
-"""The network of the model `hgrl`, which sums per-node predictions."""
+"""The counting variant of HGRL, used by the model `hgrl`: a sum of per-node predictions."""
 
 import flax.linen as nn
 import jax
@@ -22,68 +22,54 @@ def compute_ordered_logits(value: jax.Array, cuts: jax.Array, scale: jax.Array) 
     )
 
 
-class AdditiveHGRL(classifier.GraphClassifier):
+def apply_counting(
+    network: classifier.GraphClassifier,
+    batch: padding.PaddedGraphs,
+    *,
+    pool_ratio: float,
+    waves: int,
+    position_columns: int,
+    inside_column: int,
+) -> classifier.Output:
     """Sums each node's predicted share of the value, plus the paper's head as a residual.
 
-    The first layer has a self term, and an ordered logit maps the value to levels.
-
-    Attributes:
-        pool_ratio: the fraction of the nodes that each pool retains.
-        waves: the number of Fourier features of the position columns.
-        position_columns: the number of trailing columns that feed only the Fourier features.
-        inside_column: the column that is negative, once standardised, outside the sector.
+    The first layer has a self term, and an ordered logit maps the value to levels. Call it in a
+    compact method of `network`. The keyword arguments are the fields of `hgrl.HGRL`.
     """
+    nodes, position = jnp.split(batch.nodes, [batch.nodes.shape[-1] - position_columns], axis=-1)
+    messages = [embedding.aggregate_messages(batch)] if network.max_degree else []
+    inputs = jnp.concatenate([nodes, *messages], axis=-1)
+    hidden = classifier.linear(inputs, network.width, "convolution_0")
+    if waves:
+        hidden += embedding.FourierFeatures(waves, network.width, name="place")(position)
+    hidden = nn.relu(hidden)
+    pooled = hierarchy.apply_hierarchy(network, hidden, batch, pool_ratio)
+    hidden += nn.relu(classifier.linear(hidden, network.width, "update"))
+    features = jnp.concatenate([inputs, hidden], axis=-1)
+    prior = network.get_variable("labels", "prior", jnp.zeros(node_targets.OUTPUT_COUNT))
+    outputs = classifier.linear(features, node_targets.OUTPUT_COUNT, "shares", gain=0.1)
+    outputs += prior[None, None]
+    cuts = network.get_variable("labels", "cuts", jnp.arange(1.0, network.num_levels))
+    # The standard deviation of a sum of rare events scales with the root of its mean.
+    std = jnp.sqrt(1 + cuts.mean()) / 2
+    value = jnp.sum(node_targets.compute_expected_density(outputs), axis=1, where=batch.mask)
+    value += std * network.apply_head(pooled, 1)[:, 0]
+    scale = std * jnp.exp(network.param("log_scale", nn.initializers.zeros, ()))
+    is_inside = batch.mask & (nodes[..., inside_column] >= 0)
+    sums = jnp.sum(features, axis=1, where=is_inside[..., None])
+    summary = jnp.column_stack([value, is_inside.sum(axis=1), sums])
+    logits = compute_ordered_logits(value, cuts, scale)
+    return classifier.Output(logits, nodes=outputs, summary=summary)
 
-    pool_ratio: float = 0.8
-    waves: int = 0
-    position_columns: int = 0
-    inside_column: int = 0
 
-    @nn.compact
-    def forward(self, batch: padding.PaddedGraphs) -> classifier.Output:
-        nodes, position = jnp.split(
-            batch.nodes, [batch.nodes.shape[-1] - self.position_columns], axis=-1
-        )
-        messages = [embedding.aggregate_messages(batch)] if self.max_degree else []
-        inputs = jnp.concatenate([nodes, *messages], axis=-1)
-        hidden = classifier.linear(inputs, self.width, "convolution_0")
-        if self.waves:
-            hidden += embedding.FourierFeatures(self.waves, self.width, name="place")(position)
-        hidden = nn.relu(hidden)
-        pooled = hierarchy.apply_hierarchy(self, hidden, batch, self.pool_ratio)
-        hidden += nn.relu(classifier.linear(hidden, self.width, "update"))
-        features = jnp.concatenate([inputs, hidden], axis=-1)
-        prior = self.get_variable("labels", "prior", jnp.zeros(node_targets.OUTPUT_COUNT))
-        outputs = classifier.linear(features, node_targets.OUTPUT_COUNT, "shares", gain=0.1)
-        outputs += prior[None, None]
-        cuts = self.get_variable("labels", "cuts", jnp.arange(1.0, self.num_levels))
-        # The standard deviation of a sum of rare events scales with the root of its mean.
-        std = jnp.sqrt(1 + cuts.mean()) / 2
-        value = jnp.sum(node_targets.compute_expected_density(outputs), axis=1, where=batch.mask)
-        value += std * self.apply_head(pooled, 1)[:, 0]
-        scale = std * jnp.exp(self.param("log_scale", nn.initializers.zeros, ()))
-        is_inside = batch.mask & (nodes[..., self.inside_column] >= 0)
-        sums = jnp.sum(features, axis=1, where=is_inside[..., None])
-        summary = jnp.column_stack([value, is_inside.sum(axis=1), sums])
-        logits = compute_ordered_logits(value, cuts, scale)
-        return classifier.Output(logits, nodes=outputs, summary=summary)
+def compute_share_loss(
+    output: classifier.Output, mask: jax.Array, targets: dict[str, jax.Array], mean_count: jax.Array
+) -> jax.Array:
+    """Returns `[B]` losses for `targets["shares"]`, plus a small one for `targets["level"]`.
 
-    def compute_outputs(self, batch: padding.PaddedGraphs) -> tuple[jax.Array, jax.Array]:
-        """Returns the `[B, K]` summary of each graph, and its nodes' `[B, N]` shares.
-
-        A summary is the value, then the count and feature sums of the nodes inside.
-        """
-        output = self.apply_padded(batch)
-        assert output.nodes is not None and output.summary is not None
-        return output.summary, node_targets.compute_expected_density(output.nodes)
-
-    def loss(self, batch: padding.PaddedGraphs, targets: dict[str, jax.Array]) -> jax.Array:
-        """Returns the `[B]` losses of `batch`, dominated by `targets["shares"]` if present."""
-        if "shares" not in targets:
-            return super().loss(batch, targets)
-        output = self.apply_padded(batch)
-        assert output.nodes is not None
-        losses = node_targets.compute_loss(output.nodes, targets["shares"])
-        total = jnp.sum(losses, axis=1, where=batch.mask)
-        entropy = classifier.compute_cross_entropy(output.logits, targets["level"])
-        return total / self.get_variable("labels", "aircraft") + _LEVEL_LOSS_WEIGHT * entropy
+    The sum over the nodes in `[B, N]` `mask` is divided by `mean_count`, the mean node count.
+    """
+    assert output.nodes is not None
+    losses = node_targets.compute_loss(output.nodes, targets["shares"])
+    entropy = classifier.compute_cross_entropy(output.logits, targets["level"])
+    return jnp.sum(losses, axis=1, where=mask) / mean_count + _LEVEL_LOSS_WEIGHT * entropy

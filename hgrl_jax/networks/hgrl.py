@@ -1,13 +1,13 @@
 """The hierarchical graph network of the HGRL paper, section 3.4."""
 
 import dataclasses
-from typing import Any
 
 import flax.linen as nn
+import jax
 
 from hgrl_jax.graphs import padding
 from hgrl_jax.layers import structure_learning
-from hgrl_jax.networks import additive, classifier, hierarchy
+from hgrl_jax.networks import additive, classifier, hierarchy, node_targets
 
 
 class HGRL(classifier.GraphClassifier):
@@ -15,21 +15,54 @@ class HGRL(classifier.GraphClassifier):
 
     It accepts any `jraph.GraphsTuple`. `K` convolutions have `K - 1` pools between
     them, with a readout after each pool and after the last convolution. The defaults
-    are the paper's. `HGRL(..., counting=True)` constructs `additive.AdditiveHGRL` instead.
+    are the paper's.
 
     Attributes:
         pool_ratio: the fraction of the nodes that each pool retains.
+        waves: the number of Fourier features of the position columns.
+        position_columns: the number of trailing columns that feed only the Fourier features.
+        inside_column: the column that is negative, once standardised, outside the sector.
+        counting: whether to sum per-node predictions, as in `additive.apply_counting`. Only
+            then do `waves`, `position_columns` and `inside_column` apply.
     """
 
     pool_ratio: float = 0.8
+    waves: int = 0
+    position_columns: int = 0
+    inside_column: int = 0
     counting: bool = dataclasses.field(default=False, kw_only=True)
-
-    def __new__(cls, *args: Any, counting: bool = False, **kwargs: Any) -> Any:
-        return additive.AdditiveHGRL(*args, **kwargs) if counting else super().__new__(cls)
 
     @nn.compact
     def forward(self, batch: padding.PaddedGraphs) -> classifier.Output:
+        if self.counting:
+            return additive.apply_counting(
+                self,
+                batch,
+                pool_ratio=self.pool_ratio,
+                waves=self.waves,
+                position_columns=self.position_columns,
+                inside_column=self.inside_column,
+            )
         aggregated = structure_learning.compute_gcn_weights(batch.adjacency) @ batch.nodes
         hidden = nn.relu(classifier.linear(aggregated, self.width, "convolution_0"))
         pooled = hierarchy.apply_hierarchy(self, hidden, batch, self.pool_ratio)
         return classifier.Output(self.apply_head(pooled))
+
+    def compute_outputs(self, batch: padding.PaddedGraphs) -> tuple[jax.Array, jax.Array]:
+        """Returns the `[B, K]` summary of each graph, and its nodes' `[B, N]` shares.
+
+        A summary is the value, then the count and feature sums of the nodes inside. Requires
+        `counting`.
+        """
+        output = self.apply_padded(batch)
+        assert output.nodes is not None and output.summary is not None
+        return output.summary, node_targets.compute_expected_density(output.nodes)
+
+    def loss(self, batch: padding.PaddedGraphs, targets: dict[str, jax.Array]) -> jax.Array:
+        """Returns the `[B]` losses of `batch`, dominated by `targets["shares"]` if present."""
+        if not (self.counting and "shares" in targets):
+            return super().loss(batch, targets)
+        mean_count = self.get_variable("labels", "aircraft")
+        return additive.compute_share_loss(
+            self.apply_padded(batch), batch.mask, targets, mean_count
+        )

@@ -17,7 +17,7 @@ from hgrl_jax.evaluation import decisions
 from hgrl_jax.graphs import padding, ragged
 from hgrl_jax.models import base, graph_classifier
 from hgrl_jax.models.additive import features, regression
-from hgrl_jax.networks import additive, classifier, node_targets
+from hgrl_jax.networks import classifier, hgrl, node_targets
 from hgrl_jax.training import inference, loop, trainer
 
 # An aircraft outside is a node if it is inbound or within this distance of the boundary.
@@ -94,9 +94,11 @@ def build_network(
     config: configs.AdditiveConfig, state: base.State, max_nodes: int = 0
 ) -> classifier.GraphClassifier:
     """Returns the module of each member; see `graph_classifier.build_network`."""
-    module = graph_classifier.build_network(additive.AdditiveHGRL, config, state, max_nodes)
+    module = graph_classifier.build_network(hgrl.HGRL, config, state, max_nodes)
     return module.clone(
-        position_columns=features.POSITION_COLUMNS, inside_column=features.INSIDE_COLUMN
+        counting=True,
+        position_columns=features.POSITION_COLUMNS,
+        inside_column=features.INSIDE_COLUMN,
     )
 
 

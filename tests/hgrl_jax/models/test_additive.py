@@ -120,10 +120,10 @@ def test_members_learn_a_climb_effect_beyond_the_count(inputs, state):
     assert np.all(slopes[1] > 1)
 
 
-def test_counting_keyword_constructs_the_additive_network():
-    network = hgrl_jax.HGRL(5, width=8, counting=True, waves=4)
-    assert network == additive.AdditiveHGRL(5, width=8, waves=4)
-    assert type(hgrl_jax.HGRL(5, counting=False)) is hgrl_jax.HGRL
+def test_the_model_uses_hgrl_with_counting(state):
+    assert type(hgrl_jax.HGRL(5, counting=True, waves=4)) is hgrl_jax.HGRL
+    network = additive_model.build_network(CONFIG, state)
+    assert type(network) is hgrl_jax.HGRL and network.counting
 
 
 def test_a_member_on_a_graphs_tuple_gives_the_training_paths_logits(inputs, state):
