@@ -7,6 +7,7 @@ lazy from scipy import spatial
 from data_tools.readers import times
 from data_tools.tracks import lookback, spikes
 from data_tools.tracks.lookback import Columns
+from hgrl_jax import units
 
 SHARING_S = 130
 SEPARATOR = "/"
@@ -21,7 +22,6 @@ _RENAMED_NM, _RENAMED_FT, _RENAMED_KT = 2.0, 800.0, 250.0
 _CALLSIGN_GAP_S = 120
 # The next report is due after this fraction of the previous interval, which allows for jitter.
 _DUE_FRACTION = 0.8
-_EARTH_RADIUS_NM = 3440.0
 # One aircraft stays within this distance even if its times are truncated to the minute.
 _MAX_MINUTE_NM = 15.0
 
@@ -164,7 +164,7 @@ def _embed_states(
     return np.column_stack(
         [
             times.to_epoch_seconds(states["time"]),
-            *np.multiply(position, _EARTH_RADIUS_NM / unit_nm),
+            *np.multiply(position, units.EARTH_RADIUS_NM / unit_nm),
             states["altitude_ft"] / unit_ft,
             *velocity_kt / unit_kt,
         ]

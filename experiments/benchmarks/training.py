@@ -63,7 +63,9 @@ def build_train_steps(
         {"level": workload.level}, {}, workload.batch_index, workload.batch_index[:0]
     )
     config = configs.GraphConfig(batch_size=len(workload.batch_index), max_epochs=1_000_000)
-    trials = [trainer.Trial(network, config, data, jax.random.key(n)) for n in range(trial_count)]
+    trials = [
+        trainer.NetworkTrial(network, config, data, jax.random.key(n)) for n in range(trial_count)
+    ]
     layout = trainer.make_layout(workload.graphs, trials)
     setup = layout.setup._replace(epochs_per_call=get_step_count())
     layout = trainer.Layout(setup, layout.group_size, (1, config.batch_size), (0, 1))

@@ -18,8 +18,8 @@ from hgrl_jax.evaluation import calibration, metrics, splits
 from hgrl_jax.models import base
 
 
-class Trial(NamedTuple):
-    """A model name with its config and seed."""
+class ModelSpec(NamedTuple):
+    """The model of a trial: its name, its config and its seed."""
 
     name: str
     config: Any
@@ -29,7 +29,7 @@ class Trial(NamedTuple):
 class _Task(NamedTuple):
     """One fit. `fold_number` starts at 1, and is 0 for the refit on all labels."""
 
-    trial: Trial
+    trial: ModelSpec
     fold: splits.Fold
     fold_number: int
     cache_key: str
@@ -93,7 +93,7 @@ def make_folds(
     )
 
 
-def _get_cache_key(trial: Trial, data: dataset.Dataset, fold: splits.Fold) -> str:
+def _get_cache_key(trial: ModelSpec, data: dataset.Dataset, fold: splits.Fold) -> str:
     fold_digests = [hashlib.sha256(part.tobytes()).hexdigest() for part in fold]
     parts = data.fingerprint, models.get_source_digest(trial.name), trial.config, trial.seed
     return f"{trial.name}-{run_directory.compute_digest(*parts, fold_digests)}"
@@ -132,7 +132,7 @@ def _iter_states(
 
 
 def train_folds(
-    jobs: Sequence[tuple[Trial, Sequence[splits.Fold]]],
+    jobs: Sequence[tuple[ModelSpec, Sequence[splits.Fold]]],
     data: dataset.Dataset,
     directory: run_directory.RunDirectory,
 ) -> None:
@@ -173,7 +173,7 @@ def train_folds(
 
 
 def evaluate_trial(
-    trial: Trial,
+    trial: ModelSpec,
     data: dataset.Dataset,
     folds: Sequence[splits.Fold],
     directory: run_directory.RunDirectory,
@@ -208,7 +208,7 @@ def evaluate_trial(
 
 
 def refit_model(
-    trial: Trial,
+    trial: ModelSpec,
     data: dataset.Dataset,
     result: CrossValidationResult,
     directory: run_directory.RunDirectory,

@@ -31,7 +31,7 @@ def write_metrics(
 def write_model(
     directory: run_directory.RunDirectory,
     data: dataset.Dataset,
-    trial: cross_validation.Trial,
+    trial: cross_validation.ModelSpec,
     result: cross_validation.CrossValidationResult,
 ) -> trained.Trained:
     """Saves and returns `trial`, refitted on all of `data` and calibrated on `result`."""

@@ -36,11 +36,11 @@ def _get_cache_key(point: grid.Point) -> str:
     return f"trial-{run_directory.compute_digest(*parts)}"
 
 
-def _build_trial(point: grid.Point) -> cross_validation.Trial:
+def _build_trial(point: grid.Point) -> cross_validation.ModelSpec:
     config = point.build_config()
     settings.check_config(config)
     model_config = settings.get_model_config(config, point.model)
-    return cross_validation.Trial(point.model, model_config, config.seed)
+    return cross_validation.ModelSpec(point.model, model_config, config.seed)
 
 
 @contextlib.contextmanager

@@ -61,7 +61,7 @@ def _cross_validate_baseline(
     return calibration.Prediction(*(np.concatenate(v)[order] for v in zip(*parts, strict=True)))
 
 
-def _compute_truth(
+def _compute_labels(
     model: trained.Trained, data: dataset.Dataset, scale: str
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Returns the levels of `data`'s labelled minutes on `scale`, and their cuts, if fixed."""
@@ -93,7 +93,7 @@ def evaluate_model(path: str, config: data_settings.DataConfig) -> dict[str, Any
     data = dataclasses.replace(data, value=np.where(prediction.level > 0, data.value, np.nan))
     if not len(index := np.flatnonzero(data.labelled)):
         raise errors.InputError("No observed minute has a label. Use a longer recording.")
-    truth, cuts = _compute_truth(model, data, scale)
+    labels, cuts = _compute_labels(model, data, scale)
     name = f"{model.name} (saved)" if model.name in BASELINES else model.name
     predictions = {name: calibration.Prediction(*(values[index] for values in prediction))}
     notes = [f"{name} is not refitted; the baselines are cross-validated on this traffic."]
@@ -121,8 +121,8 @@ def evaluate_model(path: str, config: data_settings.DataConfig) -> dict[str, Any
         "samples": len(index),
         "num_levels": num_levels,
         "notes": notes,
-        "models": metrics.compare_predictions(truth, predictions, data.assign_blocks(index)),
-        "sectors": score_tables.score_sectors(predicted_levels, truth, index, data),
+        "models": metrics.compare_predictions(labels, predictions, data.assign_blocks(index)),
+        "sectors": score_tables.score_sectors(predicted_levels, labels, index, data),
         "receipt": data.receipt,
         "provenance": provenance.build_record(data.inputs | digests.compute_input_digests([path])),
     }

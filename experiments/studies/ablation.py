@@ -83,7 +83,7 @@ def compare_variants(
     for title, variant in variants.items():
         cross_validation.log_progress(title)
         seeds = range(config.seed, config.seed + config.seeds)
-        jobs = [(cross_validation.Trial(*variant, seed), get_folds(seed)) for seed in seeds]
+        jobs = [(cross_validation.ModelSpec(*variant, seed), get_folds(seed)) for seed in seeds]
         cross_validation.train_folds(jobs, data, directory)
         results[title] = [
             cross_validation.evaluate_trial(trial, data, folds, directory) for trial, folds in jobs

@@ -23,7 +23,7 @@ _MAX_COMMONEST_SHARE = 0.9
 
 
 def _describe_epoch_limits(
-    trials: list[cross_validation.Trial], scores: Mapping[str, Any]
+    trials: list[cross_validation.ModelSpec], scores: Mapping[str, Any]
 ) -> Iterator[str]:
     """Yields a note for each network that reached `max_epochs` before early stopping."""
     for name, config, _ in trials:
@@ -111,7 +111,7 @@ def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
         data, config.split, config.seed, settings.get_model_names(config)
     )
     trials = [
-        cross_validation.Trial(name, settings.get_model_config(config, name), config.seed)
+        cross_validation.ModelSpec(name, settings.get_model_config(config, name), config.seed)
         for name in settings.get_model_names(config)
     ]
     results = {t.name: cross_validation.evaluate_trial(t, data, folds, directory) for t in trials}

@@ -66,10 +66,10 @@ def _load_datasets(config: settings.Config) -> Iterator[tuple[str, dataset.Datas
 
 def _build_trials(
     config: settings.Config, data: dataset.Dataset, split: str
-) -> dict[str, cross_validation.Trial]:
+) -> dict[str, cross_validation.ModelSpec]:
     """Returns a trial for each model, plus `hgrl` without instructions under `config.split`."""
     trials = {
-        name: cross_validation.Trial(name, settings.get_model_config(config, name), config.seed)
+        name: cross_validation.ModelSpec(name, settings.get_model_config(config, name), config.seed)
         for name in settings.get_model_names(config)
     }
     if (hgrl := trials.get("hgrl")) and split == config.split:

@@ -17,7 +17,7 @@ from experiments.studies import hgrl_study_figures
 from hgrl_jax import errors, models
 
 
-def _build_trials(config: settings.Config) -> dict[tuple[str, Any], cross_validation.Trial]:
+def _build_trials(config: settings.Config) -> dict[tuple[str, Any], cross_validation.ModelSpec]:
     name, *other_names = settings.get_model_names(config)
     base_config = settings.get_model_config(config, name)
     if other_names or name not in models.GRAPH_MODELS:
@@ -31,7 +31,7 @@ def _build_trials(config: settings.Config) -> dict[tuple[str, Any], cross_valida
                     f"vary.{setting} contains {value!r}. Use values of type {value_type.__name__}."
                 )
             changed = dataclasses.replace(base_config, **{setting: value_type(value)})
-            trials[setting, value] = cross_validation.Trial(name, changed, config.seed)
+            trials[setting, value] = cross_validation.ModelSpec(name, changed, config.seed)
     if not trials:
         raise errors.InputError("vary is empty. List at least one value.")
     return trials

@@ -104,7 +104,7 @@ def evaluate_folds(
     for key, (train, validation, _) in zip(keys, folds, strict=True):
         constants = {"scaling": graph_classifier.fit_scaling(packed, train)}
         data = loop.TrainingData({"level": classes}, constants, train, validation)
-        trials.append(trainer.Trial(network, settings, data, key))
+        trials.append(trainer.NetworkTrial(network, settings, data, key))
     results = trainer.iter_results(packed, trials)
     for (*_, test), trial, (params, history) in zip(folds, trials, results, strict=True):
         variables = trial.data.constants | {"params": jax.tree.map(lambda x: x[None], params)}

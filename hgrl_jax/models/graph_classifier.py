@@ -117,11 +117,11 @@ def map_folds[Fold](
 
 
 def iter_trained_states(
-    graphs: ragged.RaggedGraphs, trials: Sequence[trainer.Trial], members: int = 1
+    graphs: ragged.RaggedGraphs, trials: Sequence[trainer.NetworkTrial], members: int = 1
 ) -> Iterator[base.State]:
     """Trains `members` networks for each of `trials`; yields their `variables` and `history`."""
 
-    def split_trial(trial: trainer.Trial) -> Iterator[trainer.Trial]:
+    def split_trial(trial: trainer.NetworkTrial) -> Iterator[trainer.NetworkTrial]:
         for member, key in enumerate(jax.random.split(trial.key, members)):
             directory = trial.log_directory
             if directory and members > 1:
@@ -154,7 +154,9 @@ def _prepare_fold(trial: base.Trial) -> tuple[loop.TrainingData, base.State]:
 def _fit_many(network: Network, trials: Sequence[base.Trial]) -> Iterator[base.State]:
     folds = map_folds(_prepare_fold, trials)
     network_trials = [
-        trainer.Trial(build_network(network, config, sizes), config, data, key, log_directory)
+        trainer.NetworkTrial(
+            build_network(network, config, sizes), config, data, key, log_directory
+        )
         for (config, _, _, key, log_directory), (data, sizes) in zip(trials, folds, strict=True)
     ]
     states = iter_trained_states(trials[0].train.inputs, network_trials)

@@ -27,7 +27,7 @@ _ACTIVATION_COPIES, _PARAMETER_COPIES = 3, 16
 _DEFAULT_MEMORY_BYTES = 2**33
 
 
-class Trial(NamedTuple):
+class NetworkTrial(NamedTuple):
     """One network to train.
 
     Attributes:
@@ -70,7 +70,9 @@ def get_memory_limit() -> int:
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", _DEFAULT_MEMORY_BYTES)
 
 
-def _estimate_trial_bytes(graphs: ragged.RaggedGraphs, trial: Trial, size: int, slots: int) -> int:
+def _estimate_trial_bytes(
+    graphs: ragged.RaggedGraphs, trial: NetworkTrial, size: int, slots: int
+) -> int:
     """Estimates the peak memory of `trial` on a batch of `size` graphs with `slots` nodes."""
 
     def linearise_loss(
@@ -95,7 +97,7 @@ def _compute_part_size(total: int, limit: int) -> int:
     return math.ceil(total / math.ceil(total / limit))
 
 
-def make_layout(graphs: ragged.RaggedGraphs, trials: Sequence[Trial]) -> Layout:
+def make_layout(graphs: ragged.RaggedGraphs, trials: Sequence[NetworkTrial]) -> Layout:
     """Returns the shapes and devices for `trials` on `graphs`, which share a compiled program."""
     first, capacity = trials[0], len(graphs.counts)
     batch_size = min(first.config.batch_size, capacity)
@@ -141,7 +143,7 @@ def _pad_index(index: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     return padded
 
 
-def _build_inputs(layout: Layout, graph_count: int, trial: Trial) -> loop.TrialInputs:
+def _build_inputs(layout: Layout, graph_count: int, trial: NetworkTrial) -> loop.TrialInputs:
     config, data = trial.config, trial.data
 
     def pad_targets(values: np.ndarray) -> np.ndarray:
@@ -163,7 +165,7 @@ def _build_inputs(layout: Layout, graph_count: int, trial: Trial) -> loop.TrialI
 
 
 def init_group(
-    layout: Layout, graphs: ragged.RaggedGraphs, trials: Sequence[Trial]
+    layout: Layout, graphs: ragged.RaggedGraphs, trials: Sequence[NetworkTrial]
 ) -> tuple[loop.TrialInputs, loop.TrainState]:
     """Returns the inputs and states of `layout.group_size` `trials`; `graphs` are on device."""
     inputs = [_build_inputs(layout, len(graphs.counts), trial) for trial in trials]
@@ -172,11 +174,13 @@ def init_group(
     return inputs, loop.init_states(layout.setup, graphs, inputs, keys)
 
 
-def compute_learning_rates(layout: Layout, trials: Sequence[Trial], first_epoch: int) -> np.ndarray:
+def compute_learning_rates(
+    layout: Layout, trials: Sequence[NetworkTrial], first_epoch: int
+) -> np.ndarray:
     """Returns the rates of `trials` for `loop.run_epochs` after `first_epoch` epochs."""
     epoch, batch = np.indices((layout.setup.epochs_per_call, layout.train_shape[0]))
 
-    def compute_rates(trial: Trial) -> np.ndarray:
+    def compute_rates(trial: NetworkTrial) -> np.ndarray:
         steps_per_epoch = math.ceil(len(trial.data.train) / layout.train_shape[1])
         steps = (first_epoch + epoch) * steps_per_epoch + batch
         return optimizers.compute_learning_rates(trial.config, steps_per_epoch, steps.ravel())
@@ -185,7 +189,7 @@ def compute_learning_rates(layout: Layout, trials: Sequence[Trial], first_epoch:
 
 
 def _train_group(
-    layout: Layout, graphs: ragged.RaggedGraphs, trials: Sequence[Trial]
+    layout: Layout, graphs: ragged.RaggedGraphs, trials: Sequence[NetworkTrial]
 ) -> list[Result]:
     setup, plan = layout.setup, layout.setup.plan
     # The last group repeats a trial, so that it needs no program of its own.
@@ -223,13 +227,13 @@ def _train_group(
     ]
 
 
-def _get_program_key(trial: Trial) -> tuple:
+def _get_program_key(trial: NetworkTrial) -> tuple:
     template, _ = optimizers.extract_literals(trial.config.optimizer)
     shapes = jax.tree.map(np.shape, trial.data.constants), list(trial.data.targets)
     return trial.network, trial.config.batch_size, trial.config.averaging, template, shapes
 
 
-def iter_results(graphs: ragged.RaggedGraphs, trials: Sequence[Trial]) -> Iterator[Result]:
+def iter_results(graphs: ragged.RaggedGraphs, trials: Sequence[NetworkTrial]) -> Iterator[Result]:
     """Trains `trials` on `graphs`, and yields their results in order as each group finishes.
 
     Trials share a compiled program if they have the same network, batch size, averaging and

@@ -16,7 +16,7 @@ def test_probabilities_depend_on_training_labels_and_not_on_test_labels(model_na
     config = runs.make_config(models=model_name, **runs.TINY_HGRL)
     data = data_loading.load_dataset(config)
     fold = cross_validation.make_folds(data, "blocked", 0)[2]
-    trial = cross_validation.Trial(model_name, settings.get_model_config(config, model_name), 0)
+    trial = cross_validation.ModelSpec(model_name, settings.get_model_config(config, model_name), 0)
 
     def evaluate_fold(directory_name, index, labels):
         value = data.value.copy()

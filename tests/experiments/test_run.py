@@ -85,7 +85,7 @@ def test_workdir_with_changed_input_is_rejected(completed_run):
     data = data_loading.load_dataset(runs.make_config())
     data = dataclasses.replace(data, value=data.value + 1)
     folds = cross_validation.make_folds(data, "blocked", 0)
-    trial = cross_validation.Trial("count", None, 0)
+    trial = cross_validation.ModelSpec("count", None, 0)
     with pytest.raises(FileExistsError, match="input files have changed"):
         cross_validation.evaluate_trial(
             trial, data, folds, runs.open_run_directory(completed_run, runs.make_config())

@@ -58,7 +58,7 @@ def test_fingerprint_depends_on_every_column():
 def test_truncated_cell_is_retrained(tmp_path, capsys):
     data = data_loading.load_dataset(runs.make_config())
     arguments = (
-        cross_validation.Trial("count", configs.EmptyConfig(), 0),
+        cross_validation.ModelSpec("count", configs.EmptyConfig(), 0),
         data,
         cross_validation.make_folds(data, "blocked", 0),
         run_directory.RunDirectory(tmp_path, CONFIG),

@@ -49,7 +49,7 @@ def test_sixteen_trials_compile_once_and_equal_separate_runs(tmp_path):
         trial_config = runs.make_config(**overrides, **{key: row[key] for key in axes})
         model_config = settings.get_model_config(trial_config, "hgrl_paper")
         standalone = cross_validation.evaluate_trial(
-            cross_validation.Trial("hgrl_paper", model_config, trial_config.seed),
+            cross_validation.ModelSpec("hgrl_paper", model_config, trial_config.seed),
             data,
             folds,
             runs.open_run_directory(tmp_path / str(index), trial_config),

@@ -32,7 +32,7 @@ DATA = loop.TrainingData({"level": LEVEL}, {}, np.arange(32), np.arange(32, 40))
 
 def make_trial(data=DATA, seed=0, **settings):
     config = dataclasses.replace(CONFIG, **settings)
-    return trainer.Trial(NETWORK, config, data, jax.random.key(seed))
+    return trainer.NetworkTrial(NETWORK, config, data, jax.random.key(seed))
 
 
 def train_trial(trial, graphs=GRAPHS):

@@ -205,7 +205,7 @@ def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
     outputs.write_report(directory, title, parts, summary)
     if data := runner.data:
         # The saved model is calibrated on held-out blocks of time, whatever the split.
-        trial = cross_validation.Trial(*next(iter(model_configs.items())), config.seed)
+        trial = cross_validation.ModelSpec(*next(iter(model_configs.items())), config.seed)
         folds = cross_validation.make_folds(data, "blocked", config.seed, [trial.name])
         result = cross_validation.evaluate_trial(trial, data, folds, directory)
         outputs.write_model(directory, data, trial, result)

@@ -189,7 +189,7 @@ def _fit_many(trials: Sequence[base.Trial]) -> Iterator[base.State]:
     module = build_network(config, sizes)
     folds = graph_classifier.map_folds(_prepare_fold, trials)
     network_trials = [
-        trainer.Trial(
+        trainer.NetworkTrial(
             module, _scale_config(trial.config, graphs.counts[data.train]), data, *trial[3:]
         )
         for trial, data in zip(trials, folds, strict=True)

@@ -16,9 +16,9 @@ from hgrl_jax.graphs import geometry, padding
 # over which route structure, such as a turn at a waypoint, is assumed to vary.
 POSITION_COLUMNS = 6
 INSIDE_COLUMN = 10
-_POSITION_SCALE_NM, _ALTITUDE_SCALE_FT, _DIRECTION_SCALE = 15.0, 15_000.0, 0.2
+# The position scale is an arc of about 15 NM. Stored weights depend on its exact value.
+_POSITION_SCALE_RAD, _ALTITUDE_SCALE_FT, _DIRECTION_SCALE = 3 / 688, 15_000.0, 0.2
 _POSITION_LEAD_S = 30.0
-_EARTH_RADIUS_NM = 3440.0
 _NO_CROSSING_S = 1200.0
 
 
@@ -90,7 +90,7 @@ def _encode_position(padded: minutes.Padded) -> list:
     """Uses Earth-centred coordinates, so that the features are consistent across sectors."""
     aircraft = minutes.get_aircraft(padded)
     _, sine, cosine = geometry.compute_speed_and_direction(aircraft)
-    lead_rad_per_kt = _POSITION_LEAD_S / units.SECONDS_PER_HOUR / _EARTH_RADIUS_NM
+    lead_rad_per_kt = _POSITION_LEAD_S / units.SECONDS_PER_HOUR / units.EARTH_RADIUS_NM
     latitude = jnp.radians(padded["latitude"]) + lead_rad_per_kt * aircraft.vy_kt
     cos_latitude = jnp.cos(latitude)
     longitude = jnp.radians(padded["longitude"]) + lead_rad_per_kt * aircraft.vx_kt / cos_latitude
@@ -100,7 +100,7 @@ def _encode_position(padded: minutes.Padded) -> list:
         jnp.sin(latitude),
     )
     return [
-        *(axis * (_EARTH_RADIUS_NM / _POSITION_SCALE_NM) for axis in unit_vector),
+        *(axis * (1 / _POSITION_SCALE_RAD) for axis in unit_vector),
         aircraft.altitude_ft / _ALTITUDE_SCALE_FT,
         *(sine / _DIRECTION_SCALE, cosine / _DIRECTION_SCALE),
     ]
