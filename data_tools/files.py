@@ -24,7 +24,7 @@ from hgrl_jax.io import atomic
 FORMULA = r"'*[=+\-@\t\r]"
 PAGE_SUFFIXES = (".html", ".htm")
 _TABLE_SUFFIXES = (".csv", ".csv.gz", ".parquet")
-_DICTIONARY_COLUMNS = ["time", "sector", *columns.IDENTITY, *columns.SECTOR]
+_DICTIONARY_COLUMNS = ["time", "sector", *columns.IDENTITY, *columns.SECTOR, *columns.LIMITS]
 
 
 def expand_pattern(pattern: str) -> list[pathlib.Path]:

@@ -113,15 +113,16 @@ def _iter_saved_snapshots(
     receipt.add_note("Format", "snapshot table, which brings its own sectors")
     saved = stored.SavedTable(source, config)
     names = saved.first_rows.index.tolist()
-    if config.sectors:
-        saved.check_sectors(airspaces := sectors.read(config))
+    airspaces = sectors.read(config) if config.sectors else []
+    if airspaces:
+        saved.check_sectors(airspaces)
         names = [sector.name for sector in airspaces]
     elif config.select:
         names = sectors.match_names(names, config.select.split(","))
     receipt.add_note("Sectors", format_names(names, 12))
     for table in saved.iter_tables():
         if len(selected := table[table["sector"].isin(names)]):
-            yield selected
+            yield stored.apply_declared_values(selected, airspaces)
 
 
 def _iter_state_tables(

@@ -17,8 +17,12 @@ from hgrl_jax import columns, errors
 
 _SNAPSHOT_SIGNATURE = {"x_nm", "inside", "sector"}
 _STATE_SIGNATURE = {"report_age_s", "track_change_deg", "has_data"}
-_TEXT_COLUMNS = ("sector", *columns.IDENTITY)
+_TEXT_COLUMNS = ("sector", *columns.IDENTITY, state_table.TRACK_ENDS)
 _BOOLEAN_COLUMNS = ("has_data", "simulated", *columns.MEMBERSHIP)
+# Tables of versions 0.1 and 0.2 lack these.
+_OPTIONAL_COLUMNS = (columns.ENTRIES, *columns.LIMITS, state_table.TRACK_ENDS)
+# No other column depends on these, so sectors that are given beside a table override them.
+_DECLARED_COLUMNS = ("reference_density", *columns.LIMITS)
 _MAX_OFFSET_NM = 0.01
 
 
@@ -40,6 +44,16 @@ def is_state_table(tracks: pd.DataFrame | str, config: DataConfig) -> bool:
 def read(tracks: pd.DataFrame | str, config: DataConfig) -> pd.DataFrame:
     """Reads the saved table `tracks` with `config`, in the pipeline's dtypes and order."""
     return pd.concat(SavedTable(tracks, config).iter_tables(), ignore_index=True)
+
+
+def apply_declared_values(table: pd.DataFrame, sectors: Sequence[volumes.Sector]) -> pd.DataFrame:
+    """Returns the snapshot `table` with the limits and references that `sectors` declare."""
+    index = pd.Index([sector.name for sector in sectors]).get_indexer(table["sector"])
+    updated = {}
+    for name in _DECLARED_COLUMNS:
+        declared = np.array([*(getattr(sector, name) for sector in sectors), np.nan])[index]
+        updated[name] = np.where(np.isnan(declared), table[name], declared)
+    return table.assign(**updated)
 
 
 class SavedTable:
@@ -75,8 +89,8 @@ class SavedTable:
                 is_last = rows["time"] == rows["time"].iloc[-1]
                 pending = [rows[is_last]]
                 if not is_last.all():
-                    yield _sort_rows(rows[~is_last])
-        yield _sort_rows(pd.concat(pending))
+                    yield _fill_entries(_sort_rows(rows[~is_last]))
+        yield _fill_entries(_sort_rows(pd.concat(pending)))
 
     def check_sectors(self, sectors: Sequence[volumes.Sector]) -> None:
         """Raises `InputError` unless the snapshot table was built with each of `sectors`."""
@@ -121,6 +135,7 @@ def _parse_table(frame: pd.DataFrame, config: DataConfig) -> pd.DataFrame:
     )
     has_means = config.minute_means or means[0] in frame
     names += means if has_means else ()
+    frame = frame.assign(**{name: np.nan for name in _OPTIONAL_COLUMNS if name not in frame})
     if missing := [name for name in names if name not in frame]:
         raise errors.InputError(
             f"The {kind} table lacks {format_names(missing)}; regenerate it with "
@@ -162,6 +177,16 @@ def _sort_rows(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
+def _fill_entries(table: pd.DataFrame) -> pd.DataFrame:
+    """Returns whole minutes of `table`, in which null `entries` are the sum of `entered`."""
+    if columns.ENTRIES not in table:
+        return table
+    entries = table[columns.ENTRIES]
+    if entries.isna().any():
+        entries = entries.fillna(table.groupby(["time", "sector"])["entered"].transform("sum"))
+    return table.assign(**{columns.ENTRIES: entries.astype(np.int64)})
+
+
 def _select_first_rows(table: pd.DataFrame) -> pd.DataFrame:
     rows = table[~table.assign(flight=table["flight"].isna()).duplicated(["sector", "flight"])]
     return rows.sort_values(["sector", "flight"]).drop_duplicates("sector")
@@ -170,8 +195,8 @@ def _select_first_rows(table: pd.DataFrame) -> pd.DataFrame:
 def _find_difference(sector: volumes.Sector, row: pd.Series) -> str:
     """Returns the name of a property of `sector` that contradicts the snapshot `row`, or ""."""
     for name in columns.SECTOR:
-        value = getattr(sector, name)
-        if not (math.isnan(value) or math.isclose(value, row[name], rel_tol=1e-4)):
+        is_equal = math.isclose(getattr(sector, name), row[name], rel_tol=1e-4)
+        if not is_equal and name not in _DECLARED_COLUMNS:
             return name
     x_nm, y_nm, _ = sector.project_points(*(np.array([row[name]]) for name in columns.POSITION))
     return "outline" if np.hypot(x_nm - row["x_nm"], y_nm - row["y_nm"]) > _MAX_OFFSET_NM else ""

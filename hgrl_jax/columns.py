@@ -17,6 +17,10 @@ MINUTE = (
     "has_data",  # the recording observes the sector; see `data_tools.snapshots.coverage`
     "simulated",
 )
+# Also constant: the flights that entered in the minute; see `data_tools.snapshots.crossings`.
+ENTRIES = "entries"
+# Null unless the sector declares them. Tables of versions 0.1 and 0.2 lack these and `ENTRIES`.
+LIMITS = ("peak_occupancy", "sustained_occupancy", "sustained_minutes", "hourly_capacity")
 SECTOR = (
     "floor_ft",
     "ceiling_ft",

@@ -37,7 +37,10 @@ class Minutes:
 
     @classmethod
     def from_table(cls, table: Any) -> Self:
-        """Groups a snapshot `table`, a DataFrame or a mapping of columns, by sector-minute."""
+        """Groups a snapshot `table`, a DataFrame or a mapping of columns, by sector-minute.
+
+        If they are absent, `entries` is the sum of `entered`, and `columns.LIMITS` are NaN.
+        """
         required = (*columns.MINUTE, *columns.SECTOR, *columns.AIRCRAFT)
         if missing := [name for name in required if name not in table]:
             raise errors.InputError(
@@ -51,13 +54,22 @@ class Minutes:
         is_first[1:] = (time_s[1:] != time_s[:-1]) | (sector[1:] != sector[:-1])
         is_aircraft = _flag_aircraft_rows(table)[order]
         forecasts = (name for name in table if str(name).startswith("forecast_"))
-        per_minute = ("has_data", "simulated", *columns.SECTOR, *forecasts)
+        optional = (columns.ENTRIES, *columns.LIMITS)
+        per_minute = ("has_data", "simulated", *columns.SECTOR, *forecasts, *optional)
         per_row = (*columns.AIRCRAFT, *columns.MEANS)
+        first_rows, minute_of_row = order[is_first], (np.cumsum(is_first) - 1)[is_aircraft]
+        constants = {n: _read_column(table, n)[first_rows] for n in per_minute if n in table}
+        if columns.ENTRIES not in constants:
+            entered = _read_column(table, "entered")[order[is_aircraft]]
+            entries = np.bincount(minute_of_row[entered], minlength=len(first_rows))
+            constants[columns.ENTRIES] = entries.astype(np.float32)
+        for name in columns.LIMITS:
+            constants.setdefault(name, np.full(len(first_rows), np.nan, np.float32))
         return cls(
             time_s=time_s[is_first],
             sector=sector[is_first],
-            constants={name: _read_column(table, name)[order[is_first]] for name in per_minute},
-            counts=np.bincount((np.cumsum(is_first) - 1)[is_aircraft], minlength=is_first.sum()),
+            constants=constants,
+            counts=np.bincount(minute_of_row, minlength=len(first_rows)),
             rows={n: _read_column(table, n)[order[is_aircraft]] for n in per_row if n in table},
         )
 

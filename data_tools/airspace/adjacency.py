@@ -1,6 +1,7 @@
-"""Finds the boundaries that sectors share, and merges sectors."""
+"""Finds the boundaries that sectors share, finds combined sectors, and merges sectors."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -48,10 +49,71 @@ def compute_contact(sectors: Sequence[volumes.Sector]) -> np.ndarray:
     return contact + contact.T
 
 
+def find_members(sectors: Sequence[volumes.Sector]) -> dict[str, list[str]]:
+    """Maps the name of each combined sector in `sectors` to those of its elementary members.
+
+    A sector is combined if its volume is the union of others, within `_TOLERANCE_DEG` laterally.
+    Of sectors with the same volume, the first is the only member of the others, so that no
+    volume is elementary twice. Keys and members are in the order of `sectors`.
+    """
+    prisms = [_align_prisms(sector, sectors[0]) for sector in sectors]
+    bounds = [shapely.total_bounds([prism.outline for prism in part]) for part in prisms]
+    # `[S, 6]` the bounding box, signed so that a box that contains another is not smaller.
+    extents = np.array(
+        [
+            (-west, -south, east, north, -sector.floor_ft, sector.ceiling_ft)
+            for sector, (west, south, east, north) in zip(sectors, bounds, strict=True)
+        ]
+    )
+    # Members are smaller, so they are classified first. Rounding ties equal volumes.
+    sizes = np.array([_compute_size(part) for part in prisms], np.float32)
+    is_elementary = np.zeros(len(sectors), bool)
+    members = {}
+    for index in np.argsort(sizes, kind="stable").tolist():
+        is_within = (extents <= extents[index] + _TOLERANCE_DEG).all(axis=1)
+        candidates = np.flatnonzero(is_elementary & is_within).tolist()
+        contained = [other for other in candidates if _is_covered(prisms[other], prisms[index])]
+        if contained and _is_covered(prisms[index], [p for i in contained for p in prisms[i]]):
+            members[index] = [sectors[other].name for other in contained]
+        else:
+            is_elementary[index] = True
+    return {sectors[index].name: members[index] for index in sorted(members)}
+
+
+def _compute_size(prisms: list[volumes.Prism]) -> float:
+    """Returns the volume of the union of `prisms`, in square degrees times feet."""
+    return sum(
+        shapely.union_all(_select_outlines(prisms, floor_ft)).area * (ceiling_ft - floor_ft)
+        for floor_ft, ceiling_ft in itertools.pairwise(_list_levels_ft(prisms))
+    )
+
+
+def _is_covered(prisms: list[volumes.Prism], cover: list[volumes.Prism]) -> bool:
+    """Returns whether the union of `cover`, dilated by `_TOLERANCE_DEG`, contains `prisms`."""
+    for level_ft in _list_levels_ft(prisms + cover):
+        if outlines := _select_outlines(prisms, level_ft):
+            union = shapely.union_all(_select_outlines(cover, level_ft))
+            if not shapely.covers(union.buffer(_TOLERANCE_DEG, quad_segs=2), outlines).all():
+                return False
+    return True
+
+
+def _list_levels_ft(prisms: list[volumes.Prism]) -> list[float]:
+    return sorted({ft for prism in prisms for ft in (prism.floor_ft, prism.ceiling_ft)})
+
+
+def _select_outlines(prisms: list[volumes.Prism], level_ft: float) -> list[shapely.Geometry]:
+    return [prism.outline for prism in prisms if prism.floor_ft <= level_ft < prism.ceiling_ft]
+
+
 def merge_sectors(members: Sequence[volumes.Sector]) -> volumes.Sector:
-    """Returns the airspace of all `members`, named `A+B`, without their declared settings."""
+    """Returns the airspace of all `members`, named `A+B`, without their declared settings.
+
+    It has a `center` only if all `members` have the same one.
+    """
     prisms = tuple(prism for member in members for prism in _align_prisms(member, members[0]))
-    return volumes.Sector("+".join(member.name for member in members), prisms)
+    center = members[0].center if len({member.center for member in members}) == 1 else ""
+    return volumes.Sector("+".join(member.name for member in members), prisms, center=center)
 
 
 def _align_prisms(sector: volumes.Sector, reference: volumes.Sector) -> list[volumes.Prism]:

@@ -28,11 +28,15 @@ _REMEDY = "save the sectors as GeoJSON"
 
 
 class Feature(NamedTuple):
-    """The sector `name`, the `properties` by lower-case key, and a GeoJSON (multi)polygon."""
+    """The sector `name`, the `properties` by lower-case key, and a GeoJSON (multi)polygon.
+
+    `source_properties` are the properties as the file spells them.
+    """
 
     name: str
     properties: dict[str, Any]
     geometry: dict[str, Any]
+    source_properties: dict[str, Any]
 
 
 def read_features(pattern: str, config: DataConfig, receipt: Receipt) -> list[Feature]:
@@ -80,7 +84,7 @@ def _extract_polygons(
         geometry = node.get("geometry", node) or {"type": "geometry"}
         for member in geometry.get("geometries", [geometry]):
             if member["type"] in ("Polygon", "MultiPolygon") and any(member["coordinates"]):
-                features.append(Feature(name, properties, member))
+                features.append(Feature(name, properties, member, dict(raw_properties)))
                 nameless_properties += [properties] * (declared_name is None)
             else:
                 prefix = "" if any(member.get("coordinates", ())) else "empty "

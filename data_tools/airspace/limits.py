@@ -111,9 +111,12 @@ def _find_qualifier(
     """Returns the first unit or datum in `properties` under one of `prefixes` and `suffixes`."""
     cells = (properties.get(prefix + suffix) for prefix in prefixes for suffix in suffixes)
     # A property `unit` may also name the control unit.
-    return next(
-        (c for c in cells if isinstance(c, str) and _HEIGHT.fullmatch(f"1 {c.lower()}")), None
-    )
+    return next((cell for cell in cells if isinstance(cell, str) and is_qualifier(cell)), None)
+
+
+def is_qualifier(text: str) -> bool:
+    """Returns whether `text` is a unit or a datum of height, such as `FL` or `ft MSL`."""
+    return bool(_HEIGHT.fullmatch(f"1 {text.lower()}"))
 
 
 def _parse_height_ft(key: str, text: str, default_unit: str) -> float:

@@ -17,16 +17,17 @@ from data_tools.airspace import features, geodesy, limits, volumes
 from data_tools.airspace.volumes import Sector
 from data_tools.config import TYPED_SECTOR, DataConfig, format_flag
 from data_tools.receipt import Receipt, format_names
-from hgrl_jax import errors
+from hgrl_jax import columns, errors
 
 MAX_SECTORS = 2_000
 MAX_VERTICES = 20_000
 MAX_PRISMS = 500
 MAX_RADIUS_NM = 3_000
 
-_SETTING_KEYS = ("reference_density", "separation_nm", "separation_ft")
-# A union's capacity does not follow from its members', so it does not inherit these.
-_CAPACITY_KEYS = ("peak_occupancy", "sustained_occupancy", "sustained_minutes", "hourly_capacity")
+# A union's capacity does not follow from its members', so it does not inherit the limits.
+_UNION_SETTINGS = tuple(key for key in volumes.SETTINGS if key not in columns.LIMITS)
+# The properties that name a sector's control centre, in order of precedence.
+_CENTER_KEYS = ("center", "centre", "acc", "artcc", "unit", "fir")
 _SHAPEFILE_KEY_LENGTH = 10
 _SHAPE_SYNTAX = {
     "box": "box:WEST,SOUTH,EAST,NORTH,FLOOR,CEILING",
@@ -38,6 +39,7 @@ _SHAPE_SYNTAX = {
 class _SectorPart:
     prism: volumes.Prism
     settings: dict[str, float]
+    center: str
 
 
 def read(config: DataConfig, receipt: Receipt | None = None) -> list[Sector]:
@@ -51,7 +53,7 @@ def read(config: DataConfig, receipt: Receipt | None = None) -> list[Sector]:
     if not features_by_name:
         raise errors.InputError(f"{config.sectors} contains no polygon.")
     unions = {
-        name: match_names(features_by_name, patterns.split("+"))
+        name: match_names(features_by_name, split_terms(patterns, features_by_name))
         for name, patterns in config.parse_pairs("unions").items()
     }
     members = {name: [name] for name in features_by_name} | unions
@@ -75,10 +77,21 @@ def read(config: DataConfig, receipt: Receipt | None = None) -> list[Sector]:
         _build_sector(
             name,
             [part for member in members[name] for part in parts[member]],
-            _SETTING_KEYS if name in unions else _SETTING_KEYS + _CAPACITY_KEYS,
+            _UNION_SETTINGS if name in unions else volumes.SETTINGS,
         )
         for name in sorted(names)
     ]
+
+
+def split_terms(text: str, names: Collection[str]) -> list[str]:
+    """Splits `text` at each `+` that is not within one of `names`; the longest name wins."""
+    known_names = {name.lower() for name in names}
+    tokens, terms = text.split("+"), []
+    while tokens:
+        prefixes = ["+".join(tokens[:count]).strip() for count in range(len(tokens), 0, -1)]
+        terms.append(next((p for p in prefixes if p.lower() in known_names), prefixes[-1]))
+        tokens = tokens[terms[-1].count("+") + 1 :]
+    return terms
 
 
 def match_names(names: Collection[str], patterns: list[str]) -> list[str]:
@@ -107,7 +120,8 @@ def _build_sector(name: str, parts: list[_SectorPart], setting_keys: tuple[str, 
         dataclasses.replace(part.prism, outline=_shift_longitude(part.prism.outline, west))
         for part in parts
     )
-    settings = {}
+    centers = {part.center for part in parts}
+    settings: dict[str, Any] = {"center": centers.pop()} if len(centers) == 1 else {}
     for key in setting_keys:
         declared = {part.settings[key] for part in parts if key in part.settings}
         if len(declared) > 1:
@@ -172,23 +186,25 @@ def _parse_inline_shape(text: str) -> features.Feature:
         name=unicodedata.normalize("NFC", (match[1] or shape).strip()),
         properties=dict(zip(("floor", "ceiling"), fields[number_count:], strict=False)),
         geometry={"type": "Polygon", "coordinates": [ring]},
+        source_properties={},
     )
 
 
 def _parse_part(feature: features.Feature, config: DataConfig, receipt: Receipt) -> _SectorPart:
-    name, properties, geometry = feature
+    name, properties, geometry, source_properties = feature
     try:
         floor_ft, ceiling_ft = limits.parse_limits_ft(properties, config)
         outline = _parse_outline(geometry)
         if not outline.is_valid:
             outline = shapely.make_valid(outline, method="structure", keep_collapsed=False)
+            outline = shapely.MultiPolygon(list(shapely.get_parts(outline)))
             receipt.add_note("Repaired", f"the outline of {name}, which crossed itself")
         if not outline.area > 0:
             raise errors.InputError("its outline has no area.")
         _reject_truncated_keys(properties, config)
         settings = {
             key: _parse_positive(key, properties[key])
-            for key in _SETTING_KEYS + _CAPACITY_KEYS
+            for key in volumes.SETTINGS
             if properties.get(key) is not None
         }
     except errors.InputError as error:
@@ -197,13 +213,20 @@ def _parse_part(feature: features.Feature, config: DataConfig, receipt: Receipt)
         raise errors.InputError(
             f"Sector {name}: each ring must list at least 3 [longitude, latitude] vertices."
         ) from error
-    return _SectorPart(volumes.Prism(outline, floor_ft, ceiling_ft), settings)
+    prism = volumes.Prism(outline, floor_ft, ceiling_ft, source_properties)
+    return _SectorPart(prism, settings, _parse_center(properties))
+
+
+def _parse_center(properties: dict[str, Any]) -> str:
+    # `center` may instead be a position, and `unit` the unit of the limits.
+    texts = (value.strip() for value in map(properties.get, _CENTER_KEYS) if isinstance(value, str))
+    return next((text for text in texts if not limits.is_qualifier(text)), "")
 
 
 def _reject_truncated_keys(properties: dict[str, Any], config: DataConfig) -> None:
     """Raises if `properties` has a setting under a name that a shapefile has truncated."""
     mapped_keys = {name.lower() for name in config.parse_pairs("columns").values()}
-    for key in _SETTING_KEYS + _CAPACITY_KEYS:
+    for key in volumes.SETTINGS:
         short_key = key[:_SHAPEFILE_KEY_LENGTH]
         is_unread = key not in properties and short_key not in mapped_keys
         if is_unread and isinstance(properties.get(short_key), int | float):

@@ -4,12 +4,14 @@ import dataclasses
 import functools
 import itertools
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import shapely
 
 from data_tools.airspace import geodesy
-from hgrl_jax import units
+from hgrl_jax import columns, units
 
 # An unlimited ceiling is stored as FL999; volumes stop at the top of controlled airspace.
 UNLIMITED_FT = 99_900.0
@@ -21,15 +23,23 @@ _TOLERANCE_NM = 0.005
 # An offset that assigns a point on a shared edge to exactly one of the two sectors.
 _TIE_BREAK_DEG = (1e-9, 1.7e-9)
 _ELEMENTS_PER_BATCH = 2**15
+# The numeric fields of `Sector`, which a file declares as properties of the same names.
+SETTINGS = ("reference_density", "separation_nm", "separation_ft", *columns.LIMITS)
 
 
 @dataclasses.dataclass(frozen=True)
 class Prism:
-    """An `outline` extruded from `floor_ft` (inclusive) to `ceiling_ft` (exclusive)."""
+    """An `outline` extruded from `floor_ft` (inclusive) to `ceiling_ft` (exclusive).
+
+    `properties` are those of the feature that it was read from, as the file spells them.
+    """
 
     outline: shapely.Geometry
     floor_ft: float
     ceiling_ft: float
+    properties: Mapping[str, Any] = dataclasses.field(
+        default_factory=dict, compare=False, repr=False
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +57,7 @@ class Sector:
         sustained_occupancy: the maximum aircraft count over `sustained_minutes`; likewise.
         sustained_minutes: the duration that applies to `sustained_occupancy`; likewise.
         hourly_capacity: the maximum number of entries in 60 minutes; likewise.
+        center: the control centre that the sector belongs to; empty unless declared.
     """
 
     name: str
@@ -58,6 +69,7 @@ class Sector:
     sustained_occupancy: float = math.nan
     sustained_minutes: float = math.nan
     hourly_capacity: float = math.nan
+    center: str = ""
 
     @property
     def floor_ft(self) -> float:
@@ -139,13 +151,7 @@ class Sector:
             velocity: `[3, R]` the change in `position` per second.
             inside: `[R]` whether each aircraft is currently inside.
         """
-        # Between two crossings of a wall, floor or ceiling, an aircraft is either
-        # inside throughout or outside throughout, so testing the midpoint suffices.
-        row, start_s = self._find_crossings(position, velocity)
-        is_last = np.diff(row, append=-1) != 0
-        end_s = np.where(is_last, LOOK_AHEAD_S, np.roll(start_s, -1))
-        has_duration = end_s - start_s > 1e-6
-        row, start_s, end_s = row[has_duration], start_s[has_duration], end_s[has_duration]
+        row, start_s, end_s = self._split_paths(position, velocity, self._vertices_nm, LOOK_AHEAD_S)
         midpoint = position[:, row] + velocity[:, row] * (start_s + end_s) / 2
         is_inside = self.contains_nm(midpoint)
         entry_s = np.where(inside, 0.0, np.nan)
@@ -155,23 +161,51 @@ class Sector:
         np.fmin.at(exit_s, row[has_exited], start_s[has_exited])
         return entry_s, exit_s
 
+    def clip_segments(self, start: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the `[I]` segment index and `[2, I]` bounding fractions of each part inside.
+
+        Args:
+            start: `[3, R]` latitude, longitude and altitude (ft) at which each segment starts.
+            step: `[3, R]` the change in `start` along the segment.
+        """
+        position, step = np.stack([*self._to_xy(*start[:2]), start[2]]), step[[1, 0, 2]]
+        west, south, east, north = self.bounds
+        lower = np.array([[west], [south], [self.floor_ft or -math.inf]])
+        upper = np.array([[east], [north], [self.ceiling_ft]])
+        is_near = position + np.maximum(step, 0) >= lower
+        is_near &= position + np.minimum(step, 0) <= upper
+        index = np.flatnonzero(is_near.all(axis=0))
+        position, step = position[:, index], step[:, index]
+        row, first, last = self._split_paths(position, step, self._vertices_deg, 1.0)
+        midpoint = position[:, row] + step[:, row] * (first + last) / 2
+        is_inside = _is_inside_layers(self._layers, *midpoint)
+        return index[row[is_inside]], np.stack([first[is_inside], last[is_inside]])
+
     def _to_xy(self, latitude: np.ndarray, longitude: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns `longitude` and `latitude` in the coordinates of the outlines."""
         longitude = longitude + _TIE_BREAK_DEG[0]
         longitude -= 360 * np.round((longitude - self.origin[1]) / 360)
         return longitude, latitude + _TIE_BREAK_DEG[1]
 
-    def _find_crossings(
-        self, position: np.ndarray, velocity: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns sorted row indices and times: 0, then each crossing before `LOOK_AHEAD_S`."""
+    def _split_paths(
+        self,
+        position: np.ndarray,
+        velocity: np.ndarray,
+        walls: tuple[np.ndarray, np.ndarray],
+        horizon_s: float,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Splits straight paths of `horizon_s` where they cross `walls`, a floor or a ceiling.
+
+        Each part is either inside throughout or outside throughout, so testing its midpoint
+        suffices. Returns the sorted row index, start time and end time of each.
+        """
         row_count = position.shape[1]
         rows, times_s = [np.arange(row_count)], [np.zeros(row_count)]
         non_level_rows = np.flatnonzero(velocity[2])
         for level_ft in self._levels_ft:
             rows.append(non_level_rows)
             times_s.append((level_ft - position[2, non_level_rows]) / velocity[2, non_level_rows])
-        vertices, is_edge = self._vertices_nm
+        vertices, is_edge = walls
         for batch in _make_row_slices(row_count, len(vertices)):
             (x, y), (vx, vy) = position[:2, batch], velocity[:2, batch]
             cross_product = vx[:, None] * vertices[:, 1] - vy[:, None] * vertices[:, 0]
@@ -183,9 +217,12 @@ class Sector:
                 times_s.append(numerator / (vx[row] * dy - vy[row] * dx))
             rows.append(batch.start + row)
         row, time_s = np.concatenate(rows), np.concatenate(times_s)
-        in_horizon = np.flatnonzero((time_s >= 0) & (time_s < LOOK_AHEAD_S))
+        in_horizon = np.flatnonzero((time_s >= 0) & (time_s < horizon_s))
         order = in_horizon[np.lexsort((time_s[in_horizon], row[in_horizon]))]
-        return row[order], time_s[order]
+        row, start_s = row[order], time_s[order]
+        end_s = np.where(np.diff(row, append=-1) != 0, horizon_s, np.roll(start_s, -1))
+        has_duration = end_s - start_s > 1e-6
+        return row[has_duration], start_s[has_duration], end_s[has_duration]
 
     @functools.cached_property
     def _levels_ft(self) -> list[float]:
@@ -227,10 +264,11 @@ class Sector:
 
     @functools.cached_property
     def _vertices_nm(self) -> tuple[np.ndarray, np.ndarray]:
-        """`[V, 2]` vertices of all layers, and the `[V - 1]` mask of edges between neighbours."""
-        rings = [ring for layer in self._layers_nm for ring in _extract_rings(layer.outline)]
-        ring_ids = np.repeat(np.arange(len(rings)), [len(ring) for ring in rings])
-        return np.concatenate(rings), np.diff(ring_ids) == 0
+        return _extract_walls(self._layers_nm)
+
+    @functools.cached_property
+    def _vertices_deg(self) -> tuple[np.ndarray, np.ndarray]:
+        return _extract_walls(self._layers)
 
     def _project_outline(self, outline: shapely.Geometry) -> shapely.Geometry:
         projected = shapely.transform(
@@ -261,6 +299,13 @@ def _merge_outlines(outlines: list[shapely.Geometry]) -> shapely.Geometry:
 def _extract_rings(outline: shapely.Geometry) -> list[np.ndarray]:
     rings = shapely.get_rings(shapely.get_parts(outline))
     return [shapely.get_coordinates(ring) for ring in rings]
+
+
+def _extract_walls(layers: list[Prism]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns `[V, 2]` vertices of `layers`, and the `[V - 1]` mask of edges between neighbours."""
+    rings = [ring for layer in layers for ring in _extract_rings(layer.outline)]
+    ring_ids = np.repeat(np.arange(len(rings)), [len(ring) for ring in rings])
+    return np.concatenate(rings), np.diff(ring_ids) == 0
 
 
 def _is_inside_layers(

@@ -34,13 +34,16 @@ class StateBuilder:
 
     def build_table(self, shards: Iterable[windowing.Window]) -> pd.DataFrame:
         """Returns the state table of the one or more `shards` of the next window."""
-        parts, data_minutes, pairs = [], [], []
-        for window, cleaned, rows in parallel.map_items(self._process_shard, shards):
+        parts, end_parts, data_minutes, pairs = [], [], [], []
+        for window, cleaned, rows, ends in parallel.map_items(self._process_shard, shards):
             self._update_receipt(cleaned, window.overlap_count)
             pairs.append(cleaned.evidence.pairs)
             received = np.ceil(cleaned.received_s / units.SECONDS_PER_MINUTE)
             data_minutes.append(pd.unique(received) * units.SECONDS_PER_MINUTE)
-            parts.append(self._flight_ids.assign_ids(rows, cleaned, window))
+            keys = pd.concat([part[["time", "flight"]] for part in (rows, ends)], ignore_index=True)
+            flights = self._flight_ids.assign_ids(keys, cleaned, window)["flight"].array
+            parts.append(rows.assign(flight=flights[: len(rows)]))
+            end_parts.append(ends.assign(flight=flights[len(rows) :]))
             if self._is_streaming:
                 self._flight_ids.prune_inactive(cleaned.identifiers, window.minutes_s[-1])
         self._receipt.flights = self._flight_ids.flight_count
@@ -55,6 +58,7 @@ class StateBuilder:
         has_data = np.isin(window.minutes_s, np.concatenate(data_minutes))
         table = state_table.assemble_table(rows, window.minutes_s, has_data, window.simulated)
         if len(table):
+            table = state_table.fill_track_ends(table, pd.concat(end_parts), self._latest_states)
             table, self._latest_states = state_table.fill_previous(table, self._latest_states)
         return table
 
@@ -65,9 +69,9 @@ class StateBuilder:
 
     def _process_shard(
         self, window: windowing.Window
-    ) -> tuple[windowing.Window, cleaning.CleanedReports, pd.DataFrame]:
+    ) -> tuple[windowing.Window, cleaning.CleanedReports, pd.DataFrame, pd.DataFrame]:
         cleaned = cleaning.clean_reports(window.reports)
-        return window, cleaned, state_table.build_rows(cleaned, window, self._config.minute_means)
+        return window, cleaned, *state_table.build_rows(cleaned, window, self._config.minute_means)
 
     def _update_receipt(self, cleaned: cleaning.CleanedReports, overlap_count: int) -> None:
         counts = np.bincount(cleaned.reason_codes[overlap_count:]).tolist()

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from data_tools.airspace import geodesy, position_index, volumes
+from data_tools.airspace import position_index, volumes
 from data_tools.readers import times
 from data_tools.receipt import Receipt
 from data_tools.snapshots import outages, state_table
@@ -116,7 +116,10 @@ class CoverageTracker:
         minutes_s, first_rows = np.unique(time_s, return_index=True)
         if minutes_s[0] != self._next_minute_s:
             self._reset_history()
-        tracked, has_reports = self._count_tracked(_locate_reports(states), len(minutes_s))
+        # An extrapolated state can lie beyond the recording's range, so only reports are evidence.
+        reports = state_table.locate_reports(states)
+        reports["minute"] = np.searchsorted(minutes_s, time_s[states["flight"].notna()])
+        tracked, has_reports = self._count_tracked(reports, len(minutes_s))
         lost = self._count_lost(states, minutes_s)
         report_s = np.where(has_reports, minutes_s[:, None, None], self._last_report_s)
         report_s = np.maximum.accumulate(report_s)
@@ -166,7 +169,7 @@ class CoverageTracker:
         rows = {name: states[name].to_numpy()[is_last] for name in state_table.KINEMATICS}
         is_landing = rows["altitude_ft"] < _MAX_LANDING_FT
         is_landing &= (rows["groundspeed_kt"] < _MAX_LANDING_KT) & (rows["vertical_rate_fpm"] <= 0)
-        expected = _extrapolate_states(cleaning.take_rows(rows, ~is_landing), _MINUTE_S)
+        expected = state_table.extrapolate_states(cleaning.take_rows(rows, ~is_landing), _MINUTE_S)
         minute = next_minute[is_last][~is_landing]
         counts = np.zeros((2, len(minutes_s), len(self._sectors)), int)
         positions = position_index.PositionIndex(expected["latitude"], expected["longitude"])
@@ -186,28 +189,6 @@ class CoverageTracker:
         is_covered &= altitude_ft >= lowest_ft - _ALTITUDE_TOLERANCE_FT
         is_covered &= altitude_ft <= highest_ft + _ALTITUDE_TOLERANCE_FT
         return float(is_covered.mean())
-
-
-def _locate_reports(states: pd.DataFrame) -> Columns:
-    """Returns the `minute` index of each aircraft in `states`, and its reported coordinates.
-
-    An extrapolated state can lie beyond the recording's range, so it is no evidence of coverage.
-    """
-    is_aircraft = states["flight"].notna().to_numpy()
-    rows = {name: states[name].to_numpy()[is_aircraft] for name in state_table.KINEMATICS}
-    reports = _extrapolate_states(rows, -states["report_age_s"].to_numpy()[is_aircraft])
-    return reports | {"minute": pd.factorize(states["time"])[0][is_aircraft]}
-
-
-def _extrapolate_states(rows: Columns, duration_s: np.ndarray | float) -> Columns:
-    latitude, longitude = rows["latitude"].copy(), rows["longitude"].copy()
-    distance_nm = rows["groundspeed_kt"] * duration_s / units.SECONDS_PER_HOUR
-    index = np.flatnonzero(distance_nm)
-    latitude[index], longitude[index] = geodesy.solve_direct(
-        latitude[index], longitude[index], rows["track_deg"][index], distance_nm[index]
-    )
-    altitude_ft = rows["altitude_ft"] + rows["vertical_rate_fpm"] * duration_s / _MINUTE_S
-    return {"latitude": latitude, "longitude": longitude, "altitude_ft": altitude_ft.round(3)}
 
 
 def _find_cells(latitude: np.ndarray, longitude: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import pandas as pd
 from data_tools import parallel
 from data_tools.airspace import position_index, volumes
 from data_tools.readers import times
-from data_tools.snapshots import coverage, state_table
+from data_tools.snapshots import coverage, crossings, state_table
 from data_tools.tracks import cleaning
 from data_tools.tracks.cleaning import Columns
 from hgrl_jax import columns, errors
@@ -24,8 +24,11 @@ _LEADING_COLUMNS = (
     *("time", "sector", "flight", "inside", *columns.POSITION),
     *(*columns.STATE[:-1], *columns.MOTION, columns.STATE[-1]),
 )
+_SECTOR_COLUMNS = (*columns.SECTOR, *columns.LIMITS)
 COLUMNS = tuple(
-    dict.fromkeys((*_LEADING_COLUMNS, *columns.AIRCRAFT, *columns.MINUTE, *columns.SECTOR))
+    dict.fromkeys(
+        (*_LEADING_COLUMNS, *columns.AIRCRAFT, *columns.MINUTE, *_SECTOR_COLUMNS, columns.ENTRIES)
+    )
 )
 _COMPUTED_COLUMNS = ("row", "x_nm", "y_nm", "vx_kt", "vy_kt", "boundary_nm")
 
@@ -48,6 +51,7 @@ class SectorJoin:
     ) -> None:
         self._sectors, self._on_overflow = sectors, on_overflow or _raise_overflow
         self.coverage = coverage.CoverageTracker(sectors)
+        self._crossings = crossings.CrossingTracker(sectors)
 
     def iter_tables(self, states: pd.DataFrame) -> Iterator[pd.DataFrame]:
         """Yields the snapshot table of `states` in whole minutes, without instructions."""
@@ -58,11 +62,14 @@ class SectorJoin:
             row_counts += np.bincount(minute[traffic.find_near(sector)], minlength=len(row_counts))
         chunk = (np.cumsum(row_counts) - 1) // CHUNK_ROWS
         has_data = self.coverage.flag_observed(states).to_numpy()
+        entries = self._crossings.find_passages(states).count_entries(len(has_data))
         bounds = [*np.unique(chunk, return_index=True)[1], len(chunk)]
         for first, end in itertools.pairwise(bounds):
             rows = states.iloc[slice(*np.searchsorted(minute, [first, end]))]
             part = traffic if len(rows) == len(states) else _Traffic(rows)
-            yield _build_table(part, self._sectors, has_data[first:end], self._on_overflow)
+            yield _build_table(
+                part, self._sectors, has_data[first:end], entries[first:end], self._on_overflow
+            )
 
 
 class _Traffic:
@@ -108,9 +115,10 @@ def _build_table(
     traffic: _Traffic,
     sectors: Sequence[volumes.Sector],
     has_data: np.ndarray,
+    entries: np.ndarray,
     on_overflow: OverflowHandler,
 ) -> pd.DataFrame:
-    """Returns the snapshot table of `traffic`, given `[T, S]` `has_data`."""
+    """Returns the snapshot table of `traffic`, given `[T, S]` `has_data` and `entries`."""
     states = traffic.states
     minutes_s, first_rows, minute_of_row = np.unique(
         times.to_epoch_seconds(states["time"]).astype(np.int64),
@@ -140,11 +148,12 @@ def _build_table(
     table["time"] = times.to_utc(minutes_s[minute_index])
     table["sector"] = pd.array([sector.name for sector in sectors], "str").take(sector_index)
     table["has_data"] = has_data[minute_index, sector_index]
+    table[columns.ENTRIES] = entries[minute_index, sector_index]
     table["simulated"] = states["simulated"].to_numpy()[first_rows][minute_index]
     # A flight that appears while the sector is unobserved may have been inside before.
     has_previous = states[state_table.PREVIOUS[0]].notna().to_numpy()[state_index]
     table["entered"] &= table["has_data"] | has_previous
-    for name in columns.SECTOR:
+    for name in _SECTOR_COLUMNS:
         table[name] = np.array([getattr(sector, name) for sector in sectors], float)[sector_index]
     for name in columns.INSTRUCTIONS:
         table[name] = np.full(len(keys), np.nan)

@@ -4,13 +4,17 @@ Rows are sorted by time, then aircraft. A minute with no aircraft keeps one row,
 `flight` and aircraft columns are null.
 """
 
+import json
+
 import numpy as np
 import pandas as pd
 
+from data_tools.airspace import geodesy
 from data_tools.readers import times
 from data_tools.snapshots import states
 from data_tools.tracks import cleaning, identity, windowing
-from hgrl_jax import columns
+from data_tools.tracks.cleaning import Columns
+from hgrl_jax import columns, errors, units
 
 COORDINATES = (*columns.POSITION, "altitude_ft")
 KINEMATICS = (*COORDINATES, *columns.MOTION, "vertical_rate_fpm")
@@ -22,18 +26,27 @@ _NUMERIC_COLUMNS = (
     *(*KINEMATICS, *columns.CHANGES, *columns.RECENT_CHANGES),
     "report_age_s",  # the age of the position from which the state is extrapolated
 )
-COLUMNS = ("time", *columns.IDENTITY, *_NUMERIC_COLUMNS, *PREVIOUS, "has_data", "simulated")
+# In the first row of a minute, the reports that start or end a track and are in no state, as a
+# JSON list of `_END_FIELDS`; else null. A track that has ended has no row to hold its last report.
+TRACK_ENDS = "track_ends"
+_END_FIELDS = ("flight", "report_age_s", *COORDINATES, "vertical_rate_fpm")
+COLUMNS = (
+    *("time", *columns.IDENTITY, *_NUMERIC_COLUMNS, *PREVIOUS),
+    *("has_data", "simulated", TRACK_ENDS),
+)
+_MINUTE_S = units.SECONDS_PER_MINUTE
 _DUPLICATE_TOLERANCES = {"latitude": 0.05, "longitude": 0.1, "altitude_ft": 800}
 
 
 def build_rows(
     cleaned: cleaning.CleanedReports, window: windowing.Window, minute_means: bool = False
-) -> pd.DataFrame:
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Returns the aircraft rows of `window`, whose reports are `cleaned`, with an `airframe`.
 
     `flight` is the aircraft's identifier, and the columns after `report_age_s` are absent, so a
     minute depends only on the preceding `cleaning.WINDOW_S` seconds. `minute_means` adds `MEANS`.
-    The columns of `identity.measure_callsigns` are included.
+    The columns of `identity.measure_callsigns` are included. The second result has the `time`
+    and `_END_FIELDS` of the reports for `TRACK_ENDS`.
     """
     rows = states.compute_states(cleaned.reports, window.minutes_s, minute_means)
     table = {
@@ -45,7 +58,85 @@ def build_rows(
     is_callsign = np.asarray(table["flight"] == table["callsign"], bool)
     table |= identity.measure_callsigns(cleaned.reports, rows, is_callsign)
     names = (*_NUMERIC_COLUMNS, *(MEANS if minute_means else ()))
-    return pd.DataFrame(table | {name: rows[name] for name in names}, copy=False)
+    table |= {name: rows[name] for name in names}
+    return pd.DataFrame(table, copy=False), _select_track_ends(cleaned, window, rows["report"])
+
+
+def _select_track_ends(
+    cleaned: cleaning.CleanedReports, window: windowing.Window, state_reports: np.ndarray
+) -> pd.DataFrame:
+    """Returns the reports that follow a gap or are last in a minute, except `state_reports`."""
+    reports = cleaned.reports
+    minute_s = np.ceil(reports["time_s"] / _MINUTE_S) * _MINUTE_S
+    is_end = np.diff(reports["time_s"], prepend=-np.inf) > _MINUTE_S
+    is_new_aircraft = np.diff(reports["aircraft"], prepend=-1, append=-1) != 0
+    is_end |= is_new_aircraft[:-1] | is_new_aircraft[1:] | (np.diff(minute_s, append=np.inf) != 0)
+    is_end[state_reports] = False
+    index = np.flatnonzero(is_end)
+    index = index[np.isin(minute_s[index], window.minutes_s)]
+    values = (
+        cleaned.identifiers.array.take(reports["aircraft"][index]),
+        minute_s[index] - reports["position_s"][index],
+        *(reports[name][index] for name in (*columns.POSITION, "altitude", "vertical_rate")),
+    )
+    time = times.to_utc(minute_s[index].astype(np.int64))
+    return pd.DataFrame({"time": time} | dict(zip(_END_FIELDS, values, strict=True)))
+
+
+def fill_track_ends(table: pd.DataFrame, ends: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame:
+    """Returns `table` with `TRACK_ENDS`, from `ends` as `build_rows` returns them.
+
+    A report is omitted unless its flight has a state in that minute or the one before, in `table`
+    or in `earlier`, the argument of `fill_previous`. So duplicate tracks stay removed.
+    """
+    keys = ["time", "flight"]
+    tracked = pd.concat([earlier, table[keys]])[keys]
+    tracked = tracked[tracked["flight"].isin(ends["flight"])]
+    later = tracked.assign(time=tracked["time"] + pd.Timedelta(seconds=_MINUTE_S))
+    ends = ends.merge(pd.concat([tracked, later]).drop_duplicates())
+    ends = ends.sort_values([*keys, "report_age_s"])
+    records = ends[list(_END_FIELDS)].round(6).to_numpy(object)
+    rows, starts = np.unique(table["time"].searchsorted(ends["time"]), return_index=True)
+    texts = [json.dumps(part.tolist()) for part in np.split(records, starts)[1:]]
+    index = np.full(len(table), -1)
+    index[rows] = np.arange(len(rows))
+    return table.assign(**{TRACK_ENDS: pd.array(texts, "str").take(index, allow_fill=True)})
+
+
+def parse_track_ends(table: pd.DataFrame) -> pd.DataFrame:
+    """Returns the reports in `TRACK_ENDS`, if `table` has it, indexed by their row number."""
+    rows, records = [], []
+    texts = table[TRACK_ENDS].reset_index(drop=True).dropna() if TRACK_ENDS in table else {}
+    try:
+        for row, text in texts.items():
+            records += json.loads(text)
+            rows += [row] * (len(records) - len(rows))
+        ends = pd.DataFrame(records, np.array(rows, int), list(_END_FIELDS))
+        return ends.astype(dict.fromkeys(_END_FIELDS, float) | {"flight": "str"})
+    except (ValueError, TypeError) as error:
+        raise errors.InputError(
+            f"{TRACK_ENDS} is not a JSON list of [{', '.join(_END_FIELDS)}]. Delete the column, "
+            "or regenerate the state table with data_tools.prepare."
+        ) from error
+
+
+def locate_reports(table: pd.DataFrame) -> Columns:
+    """Returns `COORDINATES` of the report from which each aircraft in `table` is extrapolated."""
+    is_aircraft = table["flight"].notna().to_numpy()
+    rows = {name: table[name].to_numpy()[is_aircraft] for name in KINEMATICS}
+    return extrapolate_states(rows, -table["report_age_s"].to_numpy()[is_aircraft])
+
+
+def extrapolate_states(rows: Columns, duration_s: np.ndarray | float) -> Columns:
+    """Returns `COORDINATES` of `rows`, which have `KINEMATICS`, after `duration_s`."""
+    latitude, longitude = rows["latitude"].copy(), rows["longitude"].copy()
+    distance_nm = rows["groundspeed_kt"] * duration_s / units.SECONDS_PER_HOUR
+    index = np.flatnonzero(distance_nm)
+    latitude[index], longitude[index] = geodesy.solve_direct(
+        latitude[index], longitude[index], rows["track_deg"][index], distance_nm[index]
+    )
+    altitude_ft = rows["altitude_ft"] + rows["vertical_rate_fpm"] * duration_s / _MINUTE_S
+    return {"latitude": latitude, "longitude": longitude, "altitude_ft": altitude_ft.round(3)}
 
 
 def flag_superseded(rows: pd.DataFrame) -> np.ndarray:
@@ -68,7 +159,7 @@ def flag_superseded(rows: pd.DataFrame) -> np.ndarray:
 def assemble_table(
     rows: pd.DataFrame, minutes_s: np.ndarray, has_data: np.ndarray, simulated: bool
 ) -> pd.DataFrame:
-    """Returns the state table of `minutes_s`, in which `PREVIOUS` is null.
+    """Returns the state table of `minutes_s`, in which `PREVIOUS` and `TRACK_ENDS` are null.
 
     Args:
         rows: results of `build_rows`, in any order.
@@ -82,6 +173,7 @@ def assemble_table(
     index = np.append(order, -1)[index]
     table = {name: np.full(len(index), np.nan) for name in PREVIOUS}
     table["time"] = times.to_utc(minutes_s[minute])
+    table[TRACK_ENDS] = pd.array([None], "str").repeat(len(index))
     table["has_data"] = has_data[minute] | simulated
     table["simulated"] = np.full(len(index), simulated)
     names = COLUMNS + (MEANS if MEANS[0] in rows else ())

@@ -208,7 +208,7 @@ FAST_SETTINGS = hypothesis.settings(max_examples=5, deadline=None, database=None
 def build_states(reports, minutes_s):
     cleaned, minutes_s = cleaning.clean_reports(reports), np.asarray(minutes_s)
     return state_table.assemble_table(
-        state_table.build_rows(cleaned, windowing.Window(reports, 0, minutes_s, False), True),
+        state_table.build_rows(cleaned, windowing.Window(reports, 0, minutes_s, False), True)[0],
         minutes_s,
         np.isin(minutes_s, np.ceil(cleaned.received_s / 60) * 60),
         simulated=False,
