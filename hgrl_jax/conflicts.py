@@ -118,7 +118,7 @@ def conflict_graph(
     Args:
         aircraft: `[..., N]` states.
         max_edges: the edge capacity of the batch. If the flag is true, edges
-            are missing: retry with a larger value, as `packing.build_with_capacity` does.
+            are missing: retry with a larger value.
         separation_nm: see `conflict_adjacency`.
         separation_ft: see `conflict_adjacency`.
         instructions: see `compute_node_features`.

@@ -134,11 +134,6 @@ _CLAUSE_START = re.compile(
 )
 
 
-def parse_phrase(text: str) -> list[Instruction]:
-    """Returns the instructions in `text`, such as "descend FL240, reduce speed 250 knots"."""
-    return parse_text(text).instructions
-
-
 def parse_text(text: str) -> ParsedText:
     """Returns the instructions in `text`, at most one of each kind, and counts the failures."""
     if len(text) > _MAX_CHARACTERS:

@@ -1,7 +1,6 @@
 """Packs padded nodes and their edges into one `jraph.GraphsTuple`."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
@@ -123,14 +122,3 @@ def pack_graphs(
         n_node=jnp.append(n_node, slot_count + 1 - first_padding),
         n_edge=jnp.bincount(graph_id, length=graph_count + 1),
     )
-
-
-def build_with_capacity[Built](
-    build: Callable[..., tuple[Built, jax.Array]], max_edges: int = 1024
-) -> Built:
-    """Calls `build(max_edges=...)` on the host, growing `max_edges` until all edges fit."""
-    while True:
-        graph, overflow = build(max_edges=max_edges)
-        if not overflow:
-            return graph
-        max_edges = max(4 * max_edges, 1)

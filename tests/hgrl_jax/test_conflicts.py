@@ -91,11 +91,11 @@ def test_jraph_masks_batches_and_networks_accept_the_graphs():
     assert batch.n_node.tolist()[7:13] == COUNTS
 
 
-def test_overflow_is_flagged_and_the_host_increases_capacity():
+def test_overflow_is_flagged_only_beyond_max_edges():
     colocated = oracles.make_aircraft(*[(0, 0, 0, 1, 0, 0)] * 4)
     assert hgrl_jax.conflict_graph(colocated, max_edges=11)[1]
-    assert not hgrl_jax.conflict_graph(colocated, max_edges=12)[1]
-    graph = packing.build_with_capacity(functools.partial(hgrl_jax.conflict_graph, colocated), 11)
+    graph, overflow = hgrl_jax.conflict_graph(colocated, max_edges=12)
+    assert not overflow
     assert graph.n_edge[0] == 12
 
 

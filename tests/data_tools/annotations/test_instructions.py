@@ -111,7 +111,9 @@ def compute_features(path, snapshots=SIMULATED):
     ],
 )
 def test_phrases_parse_to_the_expected_instructions(text, expected):
-    assert phraseology.parse_phrase(text) == [Instruction(*permutation) for permutation in expected]
+    assert phraseology.parse_text(text).instructions == [
+        Instruction(*permutation) for permutation in expected
+    ]
 
 
 @pytest.mark.parametrize(
@@ -156,7 +158,7 @@ def test_any_clearance_round_trips(level, speed, heading, permutation, separator
         f"turn right heading {heading:03}",
     ]
     text = case("SWR12A, " + separator.join(clauses[index] for index in permutation))
-    assert phraseology.parse_phrase(text) == [
+    assert phraseology.parse_text(text).instructions == [
         Instruction("height", 100 * level),
         Instruction("speed", speed, "target", -1),
         Instruction("heading", heading, "target", 1),
@@ -171,7 +173,7 @@ WORDS = ["climb", "fl", "mach", "turn left", "by", "speed", "heading", ".", ",",
     st.lists(st.sampled_from(WORDS) | st.text("0.,é٣ ") | st.integers(0).map(str)).map(" ".join)
 )
 def test_any_text_yields_only_values_in_range(text):
-    for instruction in phraseology.parse_phrase(text):
+    for instruction in phraseology.parse_text(text).instructions:
         assert (
             abs(instruction.value)
             <= {"height": 70e3, "speed": 1e3, "heading": 360}[instruction.kind]
