@@ -2,7 +2,7 @@
 
 from hgrl_jax import units
 
-FT = {"ft": 1.0, "m": 1 / units.METRES_PER_FT, "fl": units.FT_PER_FLIGHT_LEVEL}
+FT = {"ft": 1.0, "m": 1 / units.METERS_PER_FT, "fl": units.FT_PER_FLIGHT_LEVEL}
 NM = {"nm": 1.0, "m": 1 / units.METRES_PER_NM, "km": 1000 / units.METRES_PER_NM}
 KT = {
     "kt": 1.0,

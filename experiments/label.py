@@ -17,7 +17,7 @@ from experiments.cli import flag_checks
 from hgrl_jax import errors
 from hgrl_jax.io import atomic
 lazy from experiments.cli import runtime
-lazy from experiments.labelling import label_page
+lazy from experiments.labeling import label_page
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import jraph
 from jax.typing import ArrayLike
 
-from hgrl_jax.graphs import geometry, neighbours, packing
+from hgrl_jax.graphs import geometry, neighbors, packing
 
 
 def broadcast_minima(pairs: jax.Array, *values: ArrayLike) -> list[jax.Array]:
@@ -65,7 +65,7 @@ def _search_conflicts(
     def add_snapshot(carry: tuple, snapshot: tuple) -> tuple[tuple, None]:
         pairs, count, first_slot = carry
         states, lateral_nm, vertical_ft = snapshot
-        new_pairs, new_count = neighbours.list_close_pairs(
+        new_pairs, new_count = neighbors.list_close_pairs(
             states,
             3**0.5 * lateral_nm,
             lambda pair: _flag_conflicts(pair, lateral_nm, vertical_ft),
@@ -113,7 +113,7 @@ def conflict_graph(
 
     One padding graph follows the real ones, as jraph expects. Nodes are those of
     `compute_node_features`. Edges are bidirectional, have no self-loops, and hold a 1.
-    From `neighbours.MIN_SLOTS` slots, a grid search takes time near linear in `N`.
+    From `neighbors.MIN_SLOTS` slots, a grid search takes time near linear in `N`.
 
     Args:
         aircraft: `[..., N]` states.
@@ -124,7 +124,7 @@ def conflict_graph(
         instructions: see `compute_node_features`.
     """
     mask = jnp.asarray(aircraft.mask, bool)
-    if mask.shape[-1] >= neighbours.MIN_SLOTS:
+    if mask.shape[-1] >= neighbors.MIN_SLOTS:
         edge_list = _search_conflicts(aircraft, max_edges, separation_nm, separation_ft)
     else:
         adjacency = conflict_adjacency(aircraft, separation_nm, separation_ft)

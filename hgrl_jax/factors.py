@@ -29,11 +29,11 @@ _MIN_NM = 0.1
 _MIN_FT = 100.0
 _CLIMBING_FPM = 500.0
 _CROSSING_RAD = math.radians(20)
-_NEIGHBOUR_NM = 10.0
+_NEIGHBOR_NM = 10.0
 _STEADY_NM_PER_MIN = 1e-6
 _HORIZON_MIN = 10.0
 # Typical manoeuvre magnitudes, which scale the gradient of the range rate.
-_MANOEUVRE_KT, _MANOEUVRE_RAD, _MANOEUVRE_FPM = 10.0, math.radians(10), 500.0
+_MANEUVER_KT, _MANEUVER_RAD, _MANEUVER_FPM = 10.0, math.radians(10), 500.0
 
 _Factors = dict[str, jax.Array]
 
@@ -157,7 +157,7 @@ def _compute_proximities(pair: geometry.Pairs) -> _Factors:
         "hpro_1": invert_weighted_mean(range_nm, _MIN_NM),
         "vpro_1": invert_weighted_mean(height_ft, _MIN_FT),
         "hpro_2": invert_nearest_mean(range_nm, height_ft < density.SAME_LEVEL_FT, _MIN_NM),
-        "vpro_2": invert_nearest_mean(height_ft, range_nm <= _NEIGHBOUR_NM, _MIN_FT),
+        "vpro_2": invert_nearest_mean(height_ft, range_nm <= _NEIGHBOR_NM, _MIN_FT),
     }
 
 
@@ -183,9 +183,9 @@ def _compute_disorder(aircraft: geometry.Aircraft, pair: geometry.Pairs) -> _Fac
     angle = jnp.arctan2(jnp.abs(cross), jnp.where((cross == 0) & (dot == 0), 1.0, dot))
 
     def compute_norm_squared(speed_kt: jax.Array, sine: jax.Array, cosine: jax.Array) -> jax.Array:
-        along = _MANOEUVRE_KT * (east * sine + north * cosine)
-        across = _MANOEUVRE_RAD * speed_kt * (east * cosine - north * sine)
-        vertical = _MANOEUVRE_FPM * _NM_PER_FT * up
+        along = _MANEUVER_KT * (east * sine + north * cosine)
+        across = _MANEUVER_RAD * speed_kt * (east * cosine - north * sine)
+        vertical = _MANEUVER_FPM * _NM_PER_FT * up
         return (along**2 + across**2) / _MINUTES_PER_HOUR**2 + vertical**2
 
     def average_pairs(values: jax.Array, where: jax.Array = pair.mask) -> jax.Array:

@@ -12,7 +12,7 @@ import jraph
 from jax.typing import ArrayLike
 
 from hgrl_jax import columns, conflicts, density, units
-from hgrl_jax.graphs import geometry, neighbours, packing
+from hgrl_jax.graphs import geometry, neighbors, packing
 
 # "Ahead" is after `columns.HORIZON_S`, and "closest" within `density.LOOK_AHEAD_S`,
 # along straight tracks. Ranges are horizontal and gaps vertical.
@@ -101,7 +101,7 @@ def _search_edges(
 
     def search_snapshot(snapshot: tuple) -> jax.Array:
         states, lateral_nm, vertical_ft = snapshot
-        return neighbours.find_nearest(
+        return neighbors.find_nearest(
             states,
             lambda pair: _compute_distance(pair, lateral_nm, vertical_ft),
             max_degree,
@@ -128,7 +128,7 @@ def look_ahead_graph(
     """Returns the look-ahead graphs of a batch of snapshots, and one padding graph.
 
     Edges hold the `PAIR_FEATURES`. The capacity is `max_degree` edges per slot, so it
-    cannot overflow. From `neighbours.MIN_SLOTS` slots, only nearby aircraft are compared.
+    cannot overflow. From `neighbors.MIN_SLOTS` slots, only nearby aircraft are compared.
 
     Args:
         aircraft: `[..., N]` states.
@@ -138,7 +138,7 @@ def look_ahead_graph(
         nodes: `[..., N, F]` features; by default `conflicts.compute_node_features`.
     """
     mask = jnp.asarray(aircraft.mask, bool)
-    if mask.shape[-1] >= neighbours.MIN_SLOTS and max_degree:
+    if mask.shape[-1] >= neighbors.MIN_SLOTS and max_degree:
         edge_list = _search_edges(aircraft, max_degree, separation_nm, separation_ft)
     else:
         adjacency = look_ahead_adjacency(aircraft, max_degree, separation_nm, separation_ft)

@@ -1,8 +1,8 @@
 """Conversions between the units of aviation and SI, and the radius of the Earth. Needs no JAX."""
 
-METRES_PER_FT = 0.3048
+METERS_PER_FT = 0.3048
 METRES_PER_NM = 1852.0
-FT_PER_NM = METRES_PER_NM / METRES_PER_FT
+FT_PER_NM = METRES_PER_NM / METERS_PER_FT
 FT_PER_FLIGHT_LEVEL = 100.0
 SECONDS_PER_MINUTE = 60
 SECONDS_PER_HOUR = 3600

@@ -221,11 +221,11 @@ def _fill_features(
     instructions = instructions.iloc[in_range].assign(
         log_index=in_range, minute_s=minute_s[in_range]
     )
-    instructions["name"] = _normalise_ids(instructions["flight"])
+    instructions["name"] = _normalize_ids(instructions["flight"])
     row = np.flatnonzero(np.isin(time_s, minute_s[in_range]) & table["flight"].notna())
     flight, callsign = table["flight"].iloc[row], table["callsign"].iloc[row]
     identifiers = pd.concat(
-        pd.DataFrame({"row": row, "minute_s": time_s[row], "name": _normalise_ids(names).array})
+        pd.DataFrame({"row": row, "minute_s": time_s[row], "name": _normalize_ids(names).array})
         for names in (flight, flight_ids.strip_flight_number(flight), callsign)
     )
     matches = instructions.merge(identifiers.dropna().drop_duplicates(), on=["minute_s", "name"])
@@ -245,8 +245,8 @@ def _fill_features(
     return table.assign(**filled), matches["log_index"].to_numpy()
 
 
-def _normalise_ids(names: pd.Series) -> pd.Series:
-    return values.normalise_identifiers(names.astype("str").str.replace(" ", ""))
+def _normalize_ids(names: pd.Series) -> pd.Series:
+    return values.normalize_identifiers(names.astype("str").str.replace(" ", ""))
 
 
 def _build_log(
@@ -262,7 +262,7 @@ def _build_log(
 def _parse_row(alias: str, value: str, unit: str, text: str) -> phraseology.ParsedText:
     if not alias:
         return phraseology.parse_text(text)
-    alias = values.normalise_name(alias)
+    alias = values.normalize_name(alias)
     kind, implied_unit = _KIND_ALIASES.get(alias, ("", ""))
     if re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value):
         value = f"{float(value):f}"

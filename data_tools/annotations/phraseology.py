@@ -138,7 +138,7 @@ def parse_text(text: str) -> ParsedText:
     """Returns the instructions in `text`, at most one of each kind, and counts the failures."""
     if len(text) > _MAX_CHARACTERS:
         return ParsedText([], 1)
-    parts = _CORRECTION.split(spoken.normalise_text(text))
+    parts = _CORRECTION.split(spoken.normalize_text(text))
     previous = _reduce_phrase(parts[0])
     found, failure_count = _parse_clauses(previous)
     for part, correction in zip(parts, map(_reduce_phrase, parts[1:]), strict=False):
@@ -179,9 +179,9 @@ def parse_value(kind: str, value: str, unit: str = "") -> Instruction | None:
 
     `unit` applies if `value` has none, and must agree with it otherwise.
     """
-    text = re.sub(r"(?<=\d)[ '](?=\d{3}\b)", "", spoken.normalise_text(value[:_MAX_CHARACTERS]))
+    text = re.sub(r"(?<=\d)[ '](?=\d{3}\b)", "", spoken.normalize_text(value[:_MAX_CHARACTERS]))
     match = re.fullmatch(r"(fl|mach|) ?(\d+(?:\.\d+)?|\.\d+) ?([a-z]*)", text, re.ASCII)
-    units = {match[1], match[3], spoken.normalise_text(unit)} - {""} if match else set()
+    units = {match[1], match[3], spoken.normalize_text(unit)} - {""} if match else set()
     if not match or len(units) > 1:
         return None
     number, unit = float(match[2]), min(units, default="")

@@ -217,7 +217,7 @@ def parse_levels(column: pd.Series, word_levels: Mapping[str, int], max_level: i
     # The comma of `1,000` may be a thousands separator, so that cell stays invalid.
     text = cells.str.normalize("NFKC").str.replace(r",(?!\d{3}$)", ".", regex=True)
     numbers = pd.to_numeric(text, errors="coerce")
-    words = cells.map(values.normalise_name).map(word_levels).to_numpy(float)
+    words = cells.map(values.normalize_name).map(word_levels).to_numpy(float)
     levels = np.where(np.isnan(words), numbers.to_numpy(float), words)
     if (is_invalid := ~values.is_blank(cells) & ~np.isin(levels, range(1, max_level + 1))).any():
         raise errors.InputError(
@@ -230,7 +230,7 @@ def parse_levels(column: pd.Series, word_levels: Mapping[str, int], max_level: i
 
 def _parse_scale(cells: pd.Series, num_levels: int) -> tuple[np.ndarray, int]:
     """Returns the levels of non-blank `cells`, and `num_levels` or the inferred scale size."""
-    ranks = cells.map(values.normalise_name).map(_WORD_RANKS)
+    ranks = cells.map(values.normalize_name).map(_WORD_RANKS)
     if ranks.notna().any() and ranks.isna().any():
         raise errors.InputError(
             f"The ratings mix words with {values.describe_cell(cells, ranks.isna())}; use "

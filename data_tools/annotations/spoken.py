@@ -72,7 +72,7 @@ _WORD_RULES, _DIGIT_RULES = (
 _TENS_AND_UNIT = re.compile(rf"\b({'|'.join(_TENS)}) ({_NONZERO_DIGIT})\b")
 
 
-def normalise_text(text: str) -> str:
+def normalize_text(text: str) -> str:
     """Returns `text` in lower case, without hesitations, with canonical units and digits.
 
     Each spoken number remains a token: "two seventy-five" becomes "2 75".

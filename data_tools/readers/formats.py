@@ -49,7 +49,7 @@ class ReportBuilder:
         self._position_time_parser.start_file()
 
     def build_reports(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Returns the next batch, `frame`, as `standardise_reports` describes."""
+        """Returns the next batch, `frame`, as `standardize_reports` describes."""
         config, receipt = self._config, self._receipt
         table_format = track_columns.detect_format(frame)
         if "sbs_message" in frame:
@@ -111,7 +111,7 @@ class ReportBuilder:
             self._unused_headers.update(unused)
             receipt.add_note("Columns", f"not used: {format_names(unused, 20)}")
         for name, header in config.parse_pairs("columns").items():
-            is_used = values.normalise_name(header) in map(values.normalise_name, used_headers)
+            is_used = values.normalize_name(header) in map(values.normalize_name, used_headers)
             if name in columns and not is_used:
                 receipt.add_note(
                     "Columns",
@@ -127,7 +127,7 @@ class ReportBuilder:
         names = identifiers.dropna().drop_duplicates()
         spellings = {}
         for name, key in zip(
-            names.tolist(), values.normalise_identifiers(names).tolist(), strict=True
+            names.tolist(), values.normalize_identifiers(names).tolist(), strict=True
         ):
             spellings[name] = self._spellings.setdefault(key, name)
             self._spellings.move_to_end(key)
@@ -137,7 +137,7 @@ class ReportBuilder:
         return identifiers if is_unchanged else identifiers.map(spellings)
 
 
-def standardise_reports(
+def standardize_reports(
     frame: pd.DataFrame, config: DataConfig, receipt: Receipt | None = None
 ) -> pd.DataFrame:
     """Returns the tracks in `frame` as reports, dropping rows without a time or an identifier.
@@ -244,8 +244,8 @@ def _parse_identifiers(
         for name in track_columns.IDENTIFIERS
     )
     header = columns["icao24"].name if "icao24" in columns else ""
-    if values.normalise_name(header) in _ADDRESS_HEADERS:
-        address = _normalise_addresses(address.rename(header))
+    if values.normalize_name(header) in _ADDRESS_HEADERS:
+        address = _normalize_addresses(address.rename(header))
     else:
         if "flight_id" not in columns and "icao24" in columns:
             _reject_row_numbers("icao24", address.rename(header), callsign, time_s)
@@ -297,7 +297,7 @@ def _reject_repeated_day(column: pd.Series, time_s: np.ndarray, identifier: pd.S
         )
 
 
-def _normalise_addresses(address: pd.Series) -> pd.Series:
+def _normalize_addresses(address: pd.Series) -> pd.Series:
     codes, unique = pd.factorize(address)
     is_corrupted = np.append(unique.str.fullmatch(r"\d[.,]\d+[eE]\+\d+"), False)[codes]
     if is_corrupted.any():
@@ -305,7 +305,7 @@ def _normalise_addresses(address: pd.Series) -> pd.Series:
             f"{values.describe_cell(address, is_corrupted)} is an address that a spreadsheet "
             "converted to a number; import that column as text."
         )
-    unique = pd.Index(values.normalise_identifiers(pd.Series(unique)))
+    unique = pd.Index(values.normalize_identifiers(pd.Series(unique)))
     # A spreadsheet drops the leading zeros of an address that is all digits.
     unique = unique.where(~unique.str.isdigit(), unique.str.pad(6, fillchar="0"))
     return pd.Series(unique.array.take(codes, allow_fill=True))

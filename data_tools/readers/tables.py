@@ -141,13 +141,13 @@ def select_columns(
 
     Args:
         frame: any table.
-        names: the aliases of each canonical name, normalised by `values.normalise_name`.
+        names: the aliases of each canonical name, normalised by `values.normalize_name`.
         required: the canonical names that must be present.
         config: its `columns` holds the user's aliases, which take precedence.
     """
-    indices = {values.normalise_name(name): index for index, name in enumerate(frame.columns)}
+    indices = {values.normalize_name(name): index for index, name in enumerate(frame.columns)}
     user_aliases = {
-        values.normalise_name(k): values.normalise_name(v)
+        values.normalize_name(k): values.normalize_name(v)
         for k, v in config.parse_pairs("columns").items()
     }
     selected = {}

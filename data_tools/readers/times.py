@@ -228,7 +228,7 @@ def _is_integral(numbers: np.ndarray, tolerance: float = 1e-4) -> bool:
 def _is_serial_date(numbers: np.ndarray, column: pd.Series) -> bool:
     """Returns whether `numbers`, from `column`, are a spreadsheet's days rather than seconds."""
     is_in_range = _SERIAL_DAYS[0] < numbers.min() and numbers.max() < _SERIAL_DAYS[1]
-    is_named_seconds = re.fullmatch(r"simt|(.*_)?s", values.normalise_name(column.name))
+    is_named_seconds = re.fullmatch(r"simt|(.*_)?s", values.normalize_name(column.name))
     if not is_in_range or is_named_seconds or _is_integral(numbers * 1000):
         return False
     # Six decimals of a day are within 0.05 s of a whole second.

@@ -50,10 +50,10 @@ class TraceFilter:
     def _is_near_cell(self) -> np.ndarray:
         """A `[180, 360]` mask of the cells, by latitude and longitude."""
         latitude, longitude = np.meshgrid(_CELL_LATITUDES, _CELL_LONGITUDES, indexing="ij")
-        centres = position_index.PositionIndex(latitude.ravel() + 0.5, longitude.ravel() + 0.5)
+        centers = position_index.PositionIndex(latitude.ravel() + 0.5, longitude.ravel() + 0.5)
         is_near = np.zeros(latitude.shape, bool)
         for sector in self._airspaces:
-            is_near.flat[centres.find_near(sector, self._margin_nm + _CELL_HALF_SIDE_NM)] = True
+            is_near.flat[centers.find_near(sector, self._margin_nm + _CELL_HALF_SIDE_NM)] = True
         return is_near
 
     @functools.cached_property

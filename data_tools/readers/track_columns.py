@@ -55,7 +55,7 @@ UNITS = {
     "y": unit_factors.NM,
 }
 _UNIT_ALIASES = {
-    values.normalise_name(unit): unit for factors in UNITS.values() for unit in factors
+    values.normalize_name(unit): unit for factors in UNITS.values() for unit in factors
 } | {
     "feet": "ft",
     **dict.fromkeys(("metres", "meters"), "m"),
@@ -98,20 +98,20 @@ FORMATS = (
 
 def make_column_filter(config: DataConfig) -> tables.ColumnFilter:
     """Returns a predicate for the column names that `resolve_columns` uses with `config`."""
-    user_names = {values.normalise_name(name) for name in config.parse_pairs("columns").values()}
+    user_names = {values.normalize_name(name) for name in config.parse_pairs("columns").values()}
     accepted_names = user_names.union(NAMES, *NAMES.values())
-    return lambda name: bool({values.normalise_name(name), _split_unit(name)[0]} & accepted_names)
+    return lambda name: bool({values.normalize_name(name), _split_unit(name)[0]} & accepted_names)
 
 
 def detect_format(frame: pd.DataFrame) -> Format:
     """Returns the first format whose signature is a subset of the columns of `frame`."""
-    names = {values.normalise_name(name) for name in tables.get_header(frame)}
+    names = {values.normalize_name(name) for name in tables.get_header(frame)}
     return next(table_format for table_format in FORMATS if table_format.signature <= names)
 
 
 def _split_unit(name: object) -> tuple[str, str]:
     """Returns `altitude` and `m` for the header `Altitude (m)`, and `kts` and `kt` for `kts`."""
-    words = values.normalise_name(name).split("_")
+    words = values.normalize_name(name).split("_")
     for index in range(len(words)):
         if (unit := "_".join(words[index:])) in _UNIT_ALIASES:
             return "_".join(words[:index] or words), _UNIT_ALIASES[unit]
@@ -136,7 +136,7 @@ def resolve_columns(
         ]
         for name, aliases in NAMES.items()
     }
-    names = {name: (*NAMES[name], *map(values.normalise_name, candidates[name])) for name in NAMES}
+    names = {name: (*NAMES[name], *map(values.normalize_name, candidates[name])) for name in NAMES}
     columns = tables.select_columns(frame, names, (), config)
     if table_format is BLUESKY and "icao24" not in columns:
         raise errors.InputError(
@@ -155,13 +155,13 @@ def resolve_columns(
         tables.select_columns(frame, names, required, config)
     for name in {"x", "y", "latitude", "longitude", "position"} - set(position_names):
         columns.pop(name, None)
-    user_headers = set(map(values.normalise_name, config.parse_pairs("columns").values()))
+    user_headers = set(map(values.normalize_name, config.parse_pairs("columns").values()))
     default_units = {**table_format.units, **_parse_declared_units(config)}
     for name in _AGREEMENT_TOLERANCES:
         if (
             name in columns
             and len(candidates[name]) > 1
-            and values.normalise_name(columns[name].name) not in user_headers
+            and values.normalize_name(columns[name].name) not in user_headers
         ):
             options = [frame.iloc[:, list(frame.columns).index(h)] for h in candidates[name]]
             columns[name] = _choose_column(name, options, default_units.get(name, ""))
@@ -178,7 +178,7 @@ def resolve_columns(
 
 
 def _get_header_unit(column: pd.Series) -> str:
-    is_flight_level = values.normalise_name(column.name) == "flight_level"
+    is_flight_level = values.normalize_name(column.name) == "flight_level"
     return "fl" if is_flight_level else _split_unit(column.name)[1]
 
 
@@ -227,4 +227,4 @@ def _parse_declared_units(config: DataConfig) -> dict[str, str]:
     declared = config.parse_pairs("units")
     if unknown := set(declared) - set(UNITS):
         raise errors.InputError(f"Unknown units key {min(unknown)!r}; use {', '.join(UNITS)}.")
-    return {n: _UNIT_ALIASES.get(values.normalise_name(u)) or u for n, u in declared.items()}
+    return {n: _UNIT_ALIASES.get(values.normalize_name(u)) or u for n, u in declared.items()}

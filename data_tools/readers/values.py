@@ -27,7 +27,7 @@ class CellError(errors.InputError):
         self.rows = column.index[np.asarray(mask)]
 
 
-def normalise_name(name: object) -> str:
+def normalize_name(name: object) -> str:
     """Returns `name` in lower case, with underscores between its words."""
     lowercase = unicodedata.normalize("NFKC", str(name)).lower()
     return re.sub(r"[\W_]+", "_", lowercase).strip("_")
@@ -45,7 +45,7 @@ def parse_text(column: pd.Series) -> pd.Series:
     return pd.Series(cells.array.take(codes, allow_fill=True), column.index)
 
 
-def normalise_identifiers(identifiers: pd.Series) -> pd.Series:
+def normalize_identifiers(identifiers: pd.Series) -> pd.Series:
     """Returns text `identifiers` in lower case, with an address such as `0xA1B2C` as `0a1b2c`."""
     lowercase = identifiers.str.lower()
     is_prefixed = lowercase.str.fullmatch("0x[0-9a-f]+")

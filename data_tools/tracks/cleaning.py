@@ -81,7 +81,7 @@ class CleanedReports:
 
 
 def clean_reports(reports: pd.DataFrame) -> CleanedReports:
-    """Cleans `reports`, which has the columns of `formats.standardise_reports`."""
+    """Cleans `reports`, which has the columns of `formats.standardize_reports`."""
     reason_codes = np.zeros(len(reports), np.int8)
     rows, names = _sort_reports(reports)
     rows, identifiers, doubled_names, distant_ids = _filter_reports(rows, names, reason_codes)

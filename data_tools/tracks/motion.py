@@ -197,9 +197,9 @@ def _fit_slopes(age_s: np.ndarray, axes: list[np.ndarray], target_error: float) 
         is_used = np.isfinite(age_s)
         # The fit extends to the first anchor that completes the span.
         is_used[1:] &= np.fmax.accumulate(age_s, axis=0)[:-1] < np.minimum(span_s, _MAX_FIT_S)
-        centred_s = age_s - _sum_lags(age_s, is_used) / is_used.sum(axis=0, dtype=np.float32)
-        total = _sum_lags(centred_s**2, is_used)
-        return [_sum_lags(centred_s * axis, is_used) / total for axis in axes]
+        centered_s = age_s - _sum_lags(age_s, is_used) / is_used.sum(axis=0, dtype=np.float32)
+        total = _sum_lags(centered_s**2, is_used)
+        return [_sum_lags(centered_s * axis, is_used) / total for axis in axes]
 
 
 def _sum_lags(values: np.ndarray, mask: np.ndarray) -> np.ndarray:

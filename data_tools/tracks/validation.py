@@ -26,7 +26,7 @@ _MIN_RATE_RATIO, _MAX_RATE_RATIO = 0.4, 2.5
 # The highest cruising altitude in flight levels and in metres, each with a ground speed
 # that traffic does not sustain below that many feet.
 _MAX_LEVEL, _LEVEL_SPEED_KT = 700, 180
-_MAX_METRES, _METRE_SPEED_KT = 15_600, 400
+_MAX_METERS, _METER_SPEED_KT = 15_600, 400
 # Traffic does not sustain this speed below FL070, and 70,000 ft is above all of it.
 _MAX_THOUSANDS, _THOUSANDS_SPEED_KT = 70, 350
 _ALTITUDE_STEP_FT, _MIN_DISTINCT_ALTITUDES = 25, 8
@@ -211,21 +211,21 @@ def _check_altitudes(moving: pd.DataFrame) -> list[str]:
         )
     distinct = moving["altitude"].unique()
     # Transponders report steps of 25 ft, which remain visible after a conversion to metres.
-    in_feet, in_metres = (
+    in_feet, in_meters = (
         np.mean(np.abs(distinct - step * np.round(distinct / step)) <= 0.51) > 0.9
-        for step in (_ALTITUDE_STEP_FT, _ALTITUDE_STEP_FT * units.METRES_PER_FT)
+        for step in (_ALTITUDE_STEP_FT, _ALTITUDE_STEP_FT * units.METERS_PER_FT)
     )
     observation = f"aircraft fly at {fast_kt:.0f} kt, yet no higher than {highest:,.0f} ft"
     if highest < _MAX_LEVEL:
         unit, meaning, is_certain = "fl", "a flight level", fast_kt > _LEVEL_SPEED_KT
-    elif highest < _MAX_METRES and fast_kt > _METRE_SPEED_KT:
+    elif highest < _MAX_METERS and fast_kt > _METER_SPEED_KT:
         unit, meaning, is_certain = (
             "m",
             "in metres",
             not in_feet and moving["vertical_rate"].isna().all(),
         )
-        is_certain |= in_metres and not in_feet
-    elif in_metres and not in_feet and len(distinct) >= _MIN_DISTINCT_ALTITUDES:
+        is_certain |= in_meters and not in_feet
+    elif in_meters and not in_feet and len(distinct) >= _MIN_DISTINCT_ALTITUDES:
         unit, meaning, is_certain = "m", "in metres", True
         observation = "the altitudes are multiples of 7.62, which is 25 ft in metres"
     else:

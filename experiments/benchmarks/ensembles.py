@@ -89,7 +89,7 @@ def time_g2(count: int) -> timing.Result:
     """Times the independence of every ordered pair of factors on `count` samples."""
     factors, _, _ = _generate_samples(count)
     return _compare_if_installed(
-        lambda: stages.analyse_factors(_GUIDED, factors[None], factors[None, :0]),
+        lambda: stages.analyze_factors(_GUIDED, factors[None], factors[None, :0]),
         lambda: _compute_lowess_g2(factors),
         "statsmodels",
     )

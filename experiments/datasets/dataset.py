@@ -58,7 +58,7 @@ class Dataset:
         return "simulated" if self.minutes.constants["simulated"].any() else "real"
 
     @property
-    def labelled(self) -> np.ndarray:
+    def labeled(self) -> np.ndarray:
         """`[B]` mask of the minutes that have a label."""
         return np.isfinite(self.value)
 
@@ -75,8 +75,8 @@ class Dataset:
 
     def assign_blocks(self, index: np.ndarray) -> np.ndarray:
         """Returns the block of time of the minutes at `index`; a rating lies in one block."""
-        centre_s = self.minutes.time_s if self.span_s is None else self.span_s.sum(axis=1) // 2
-        return splits.assign_blocks(centre_s[index])
+        center_s = self.minutes.time_s if self.span_s is None else self.span_s.sum(axis=1) // 2
+        return splits.assign_blocks(center_s[index])
 
     def take(self, mask: np.ndarray) -> Dataset:
         """Returns the minutes where `mask`, `[B]`, is true."""

@@ -87,9 +87,9 @@ class Table:
 def from_dataset(data: dataset.Dataset) -> Table:
     """Returns the 28 factors of each minute of `data`, with cuts fitted on all minutes."""
     level = np.zeros(len(data.value), int)
-    if data.labelled.any():
-        cuts = data.compute_cuts(np.flatnonzero(data.labelled))
-        level = levels.assign_levels(data.value, cuts) * data.labelled
+    if data.labeled.any():
+        cuts = data.compute_cuts(np.flatnonzero(data.labeled))
+        level = levels.assign_levels(data.value, cuts) * data.labeled
     others = {
         "time": pd.to_datetime(data.minutes.time_s, unit="s", utc=True),
         "sector": data.minutes.sector,
@@ -150,12 +150,12 @@ def _parse_table(
     factors = np.transpose([_parse_finite_numbers(frame[name], decimal) for name in columns])
     others = frame.drop(columns=columns).apply(values.parse_text)
     metadata = {"labels": "ratings", "traffic": "unspecified"}
-    for name in [name for name in others if values.normalise_name(name) in metadata]:
+    for name in [name for name in others if values.normalize_name(name) in metadata]:
         if (
             declared := set(others[name].str.lower())
-            & _METADATA_VALUES[values.normalise_name(name)]
+            & _METADATA_VALUES[values.normalize_name(name)]
         ):
-            metadata[values.normalise_name(name)] = " and ".join(sorted(declared))
+            metadata[values.normalize_name(name)] = " and ".join(sorted(declared))
             del others[name]
     return Table(
         tuple(map(str, names or columns)),
@@ -168,9 +168,9 @@ def _parse_table(
 
 
 def _find_named_columns(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
-    by_normalised_name = {values.normalise_name(name): name for name in frame.columns}
+    by_normalized_name = {values.normalize_name(name): name for name in frame.columns}
     columns = [
-        name if name in frame else by_normalised_name.get(values.normalise_name(name))
+        name if name in frame else by_normalized_name.get(values.normalize_name(name))
         for name in names
     ]
     if missing := [n for n, c in zip(names, columns, strict=True) if c is None]:
@@ -186,7 +186,7 @@ def _find_numeric_columns(frame: pd.DataFrame) -> list[str]:
         is_number = cells[~values.is_blank(cells)].str.fullmatch(_NUMBER)
         return 2 * is_number.sum() > len(is_number)
 
-    candidates = [n for n in frame if not re.fullmatch(_NON_FACTOR_NAME, values.normalise_name(n))]
+    candidates = [n for n in frame if not re.fullmatch(_NON_FACTOR_NAME, values.normalize_name(n))]
     columns = [name for name in candidates if is_mostly_numeric(frame[name])]
     if not 0 < len(columns) <= classifier.MAX_FACTORS:
         raise errors.InputError(

@@ -83,7 +83,7 @@ def make_folds(
     return splits.make_folds(
         split,
         data.minutes.time_s,
-        data.labelled,
+        data.labeled,
         seed,
         sector=data.minutes.sector,
         recording=np.array([data.recordings.get(name, "") for name in data.minutes.sector]),
@@ -223,7 +223,7 @@ def refit_model(
     if model.has_epoch_limit and validation_losses:
         best_epoch = np.median([np.nanargmin(losses) + 1 for losses in validation_losses])
         config = dataclasses.replace(config, max_epochs=round(best_epoch))
-    trial, fold = trial._replace(config=config), splits.make_refit_fold(data.labelled)
+    trial, fold = trial._replace(config=config), splits.make_refit_fold(data.labeled)
     task = _Task(trial, fold, 0, _get_cache_key(trial, data, fold))
 
     def fit_trial() -> base.State:

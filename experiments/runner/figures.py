@@ -51,8 +51,8 @@ def plot_confusions(scores: Mapping[str, Any]) -> Figure:
         fractions = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
         ax.imshow(fractions, cmap="Blues", vmin=0, vmax=1)
         for (true, predicted), count in np.ndenumerate(counts):
-            colour = "white" if fractions[true, predicted] > 0.55 else "black"
-            ax.text(predicted, true, count, ha="center", va="center", color=colour)
+            color = "white" if fractions[true, predicted] > 0.55 else "black"
+            ax.text(predicted, true, count, ha="center", va="center", color=color)
         ticks = range(len(counts))
         ax.set_xticks(ticks, [str(tick + 1) for tick in ticks])
         ax.set_yticks(ticks, [str(tick + 1) for tick in ticks])
@@ -75,14 +75,14 @@ def plot_daily_levels(
     rows |= {name: result.prediction.level for name, result in results.items()}
     names = np.unique(sector[is_plotted])[:MAX_SECTORS]
     figure, axes = create_panels(len(names), 1, 10.5, 0.7 + 0.27 * len(rows))
-    colours = mpl.colormaps["YlOrRd"].resampled(data.num_levels)
+    colors = mpl.colormaps["YlOrRd"].resampled(data.num_levels)
     for ax, name in zip(axes, names, strict=True):
         mask = is_plotted & (sector == name)
         level_grid = np.full((len(rows), (end_s - start_s) // 60), np.nan)
         level_grid[:, (time_s[mask] - start_s) // 60] = np.array(list(rows.values()))[:, mask]
         image = ax.imshow(
             level_grid,
-            colours,
+            colors,
             vmin=0.5,
             vmax=data.num_levels + 0.5,
             aspect="auto",
@@ -140,13 +140,13 @@ def plot_conflict_graph(minute: minutes.Minutes, data: dataset.Dataset) -> Figur
     return figure
 
 
-def _draw_edges(ax: Any, xy_nm: np.ndarray, weights: np.ndarray, colour: str) -> None:
+def _draw_edges(ax: Any, xy_nm: np.ndarray, weights: np.ndarray, color: str) -> None:
     """Draws `[n, n]` `weights` between `[n, 2]` `xy_nm`, with opacity rising with weight."""
     weights = np.triu(np.maximum(weights, weights.T), 1).astype(float)
     endpoints = np.argwhere(weights > 0)
     if len(endpoints):
-        colours = mpl.colors.to_rgba_array(colour, weights[weights > 0] / weights.max())
-        ax.add_collection(LineCollection(list(xy_nm[endpoints]), colors=colours, linewidths=1.2))
+        colors = mpl.colors.to_rgba_array(color, weights[weights > 0] / weights.max())
+        ax.add_collection(LineCollection(list(xy_nm[endpoints]), colors=colors, linewidths=1.2))
 
 
 @mpl.rc_context(page.STYLE)

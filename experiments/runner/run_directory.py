@@ -67,7 +67,7 @@ class RunDirectory:
         """Opens `path`; raises `FileExistsError` if it holds a run of another `config`."""
         self.path = Path(path)
         self._config = json.loads(json.dumps(config))
-        self._is_initialised = False
+        self._is_initialized = False
         self._inputs: dict[str, str] = {}
         if self.path.is_file():
             raise NotADirectoryError(f"--workdir={path} is a file. Pass a directory.")
@@ -103,10 +103,10 @@ class RunDirectory:
 
     def get_output_path(self, name: str) -> Path:
         """Returns the path of output `name`. The first call writes `config.json`."""
-        if not self._is_initialised:
+        if not self._is_initialized:
             type(self)(self.path, self._config)  # Another process may have used it meanwhile.
             self.path.mkdir(parents=True, exist_ok=True)
-            self._is_initialised = True
+            self._is_initialized = True
             self.write_json("config.json", self._config)
         path = self.path / name
         path.parent.mkdir(parents=True, exist_ok=True)

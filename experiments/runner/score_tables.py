@@ -26,7 +26,7 @@ _SPLIT_TEXT = {
 def describe_basis(data: dataset.Dataset, split: str) -> str:
     """Returns a sentence on the size, traffic and labels of `data`, and on `split`."""
     return (
-        f"{data.labelled.sum():,} sector-minutes of {data.traffic} traffic with "
+        f"{data.labeled.sum():,} sector-minutes of {data.traffic} traffic with "
         f"{_LABEL_TEXT[data.labels]} in {data.num_levels} levels; {_SPLIT_TEXT[split]}."
     )
 

@@ -148,7 +148,7 @@ def _build_ranking(
     return table.sort_values("rank", kind="stable")
 
 
-def _summarise_settings(points: Sequence[grid.Point], table: pd.DataFrame) -> pd.DataFrame:
+def _summarize_settings(points: Sequence[grid.Point], table: pd.DataFrame) -> pd.DataFrame:
     """Returns a row for each ranked setting in `table`, with means over its seeds."""
     return pd.DataFrame(
         {
@@ -203,7 +203,7 @@ def write_report(points: Sequence[grid.Point], directory: run_directory.RunDirec
         written_table = table
         files.write_csv(table, directory.get_output_path("trials.csv"))
         notes = [outputs.QUICK_NOTE] * directory.is_quick + [_describe_ranking(points)]
-        ranking = _summarise_settings(points, table)
+        ranking = _summarize_settings(points, table)
         parts: list[page.Part] = [*notes, ranking, _plot_ranking(points, table)]
         parts += [page.Heading("Trials"), table.round(4)]
         directory.write_text("report.html", page.render_page("Sweep", parts))

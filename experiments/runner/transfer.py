@@ -65,7 +65,7 @@ def _compute_labels(
     model: trained.Trained, data: dataset.Dataset, scale: str
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Returns the levels of `data`'s labelled minutes on `scale`, and their cuts, if fixed."""
-    index, table = np.flatnonzero(data.labelled), data.minutes
+    index, table = np.flatnonzero(data.labeled), data.minutes
     if scale == "load":
         later_index = table.find_minutes(
             table.time_s[index] + columns.HORIZON_S, table.sector[index]
@@ -91,7 +91,7 @@ def evaluate_model(path: str, config: data_settings.DataConfig) -> dict[str, Any
             f"rating reaches the top of the scale, pass --num_levels={num_levels}."
         )
     data = dataclasses.replace(data, value=np.where(prediction.level > 0, data.value, np.nan))
-    if not len(index := np.flatnonzero(data.labelled)):
+    if not len(index := np.flatnonzero(data.labeled)):
         raise errors.InputError("No observed minute has a label. Use a longer recording.")
     labels, cuts = _compute_labels(model, data, scale)
     name = f"{model.name} (saved)" if model.name in BASELINES else model.name

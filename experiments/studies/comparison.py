@@ -116,7 +116,7 @@ def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
     ]
     results = {t.name: cross_validation.evaluate_trial(t, data, folds, directory) for t in trials}
     scores = cross_validation.score_results(results, data)
-    values = {"split": config.split, "samples": int(data.labelled.sum())}
+    values = {"split": config.split, "samples": int(data.labeled.sum())}
     first = results[trials[0].name]
     levels = {name: result.prediction.level for name, result in results.items()}
     sector_scores = score_tables.score_sectors(levels, first.truth, first.index, data)

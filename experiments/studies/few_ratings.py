@@ -45,7 +45,7 @@ def make_rated_dataset(data: dataset.Dataset) -> dataset.Dataset:
     workload = data.minutes.inside().map_minutes(compute_workload).astype(float)
     workload += np.random.default_rng(0).normal(0, _RELATIVE_NOISE * workload.std(), len(workload))
     level = levels.assign_levels(workload, levels.quantile_cuts(workload, data.num_levels))
-    value = np.where(data.labelled, level, np.nan)
+    value = np.where(data.labeled, level, np.nan)
     return dataclasses.replace(data, name=f"{data.name}-rated", value=value, labels="ratings")
 
 

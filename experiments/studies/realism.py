@@ -19,7 +19,7 @@ _LEVEL_FPM = 375  # 750 ft in two minutes, as in dynamic density
 _NM_PER_DEG = 60  # simulated sectors lie on the equator
 # For each instruction kind: the track column, the tolerance within which the target is reached,
 # and the minimum change that counts as approaching it.
-_MANOEUVRES = {
+_MANEUVERS = {
     "height": ("altitude", 100, 500),
     "speed": ("groundspeed", 4, 10),
     "heading": ("track", 3, 10),
@@ -82,7 +82,7 @@ def flag_followed_instructions(simulated: recording.Recording) -> pd.Series:
     tracks = simulated.tracks.set_index(["flight_id", "timestamp"])
     flags = []
     for kind, instructions in simulated.instructions.groupby("kind"):
-        column, tolerance, min_change = _MANOEUVRES[str(kind)]
+        column, tolerance, min_change = _MANEUVERS[str(kind)]
         start_time = instructions.time.dt.floor("10s")
         report_keys = (
             pd.MultiIndex.from_arrays([instructions.flight, start_time + pd.Timedelta(seconds=s)])

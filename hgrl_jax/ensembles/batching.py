@@ -17,7 +17,7 @@ _EXPANSION = 512
 _MAX_GROUP_ELEMENTS = 2**30
 
 
-def is_vectorised() -> bool:
+def is_vectorized() -> bool:
     """Whether runs and members are array axes, as on an accelerator.
 
     A CPU is faster with a loop, in which each run or member stops at its own iteration.
@@ -27,7 +27,7 @@ def is_vectorised() -> bool:
 
 def map_members(function: Callable[[Any], Any], arrays: Any) -> Any:
     """Applies `function` along the first axis of the tree `arrays`, inside a kernel."""
-    return jax.vmap(function)(arrays) if is_vectorised() else jax.lax.map(function, arrays)
+    return jax.vmap(function)(arrays) if is_vectorized() else jax.lax.map(function, arrays)
 
 
 def pad_rows(values: np.ndarray) -> np.ndarray:
@@ -53,7 +53,7 @@ def map_runs(kernel: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
     traced = {name: value for name, value in options.items() if isinstance(value, float)}
     static = tuple(item for item in options.items() if item[0] not in traced)
     run_size = sum(math.prod(array.shape[1:]) for array in jax.tree.leaves(arrays))
-    group_size = max(_MAX_GROUP_ELEMENTS // (_EXPANSION * run_size), 1) if is_vectorised() else None
+    group_size = max(_MAX_GROUP_ELEMENTS // (_EXPANSION * run_size), 1) if is_vectorized() else None
     return _map_compiled(kernel, static, group_size, arrays, traced)
 
 

@@ -41,7 +41,7 @@ def fit(
     unlabelled = _validate_factors(
         factors[:0] if unlabelled is None else unlabelled, factors.shape[1]
     )
-    state = stages.analyse_factors(config, factors[None], unlabelled[None])
+    state = stages.analyze_factors(config, factors[None], unlabelled[None])
     sets = stages.TrainingSets(factors[None], level[None], int(max(num_levels or level.max(), 2)))
     if validation is not None and config.uses_validation:
         sets = _append_validation(sets, *validation)

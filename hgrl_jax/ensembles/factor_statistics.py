@@ -68,13 +68,13 @@ def fit_local_regression(
         jnp.pad(y[order], ((0, _TILE_COLUMNS), (1, 0)), constant_values=1),
     )
     # Padding is fitted at the last real sample, so that it does not widen the band.
-    centres = jnp.minimum(x[: count + -count % _TILE_ROWS], x[mask.sum() - 1])
-    radii = _compute_radii(x, centres, window)
+    centers = jnp.minimum(x[: count + -count % _TILE_ROWS], x[mask.sum() - 1])
+    radii = _compute_radii(x, centers, window)
 
     def fit_block(block: tuple[jax.Array, jax.Array]) -> jax.Array:
-        centre, radius = (values[:, None] for values in block)
-        first = jnp.sum(x < (centre - radius).min())
-        stop = jnp.sum(x <= (centre + radius).max())
+        center, radius = (values[:, None] for values in block)
+        first = jnp.sum(x < (center - radius).min())
+        stop = jnp.sum(x <= (center + radius).max())
         scale = 1 / jnp.maximum(radius, 1e-30)
 
         def add_tile(index: jax.Array, sums: list[jax.Array]) -> list[jax.Array]:
@@ -82,7 +82,7 @@ def fit_local_regression(
                 jax.lax.dynamic_slice_in_dim(values, first + index * tile, tile)
                 for values in (x, y)
             )
-            u = jnp.clip((tile_x[None] - centre) * scale, -1, 1)
+            u = jnp.clip((tile_x[None] - center) * scale, -1, 1)
             weight = (1 - jnp.abs(u) ** 3) ** 3
             dot = functools.partial(jnp.dot, precision="highest")
             terms = (
@@ -101,7 +101,7 @@ def fit_local_regression(
         line = (s2 * t0 - s1 * t1) / jnp.where(has_slope, determinant, 1.0)
         return jnp.where(has_slope, line, t0 / s0)
 
-    fits = jax.lax.map(fit_block, (centres.reshape(-1, _TILE_ROWS), radii.reshape(-1, _TILE_ROWS)))
+    fits = jax.lax.map(fit_block, (centers.reshape(-1, _TILE_ROWS), radii.reshape(-1, _TILE_ROWS)))
     return jnp.zeros((count, width)).at[order].set(fits.reshape(-1, width)[:count])
 
 
@@ -132,14 +132,14 @@ def compute_independence_level(g2: jax.Array, low: ArrayLike, high: ArrayLike) -
     return 1.0 + (g2 >= low) + (g2 >= high)
 
 
-def _compute_radii(ordered: jax.Array, centres: jax.Array, window: ArrayLike) -> jax.Array:
+def _compute_radii(ordered: jax.Array, centers: jax.Array, window: ArrayLike) -> jax.Array:
     """Returns the distance from each centre to its `window`-th nearest sample."""
     # The nearest samples are the slice of `ordered` whose midpoint is closest to the centre.
     last = jnp.arange(len(ordered)) + window - 1
     ends = ordered.at[last].get(mode="fill", fill_value=jnp.inf)
-    after = jnp.searchsorted(ordered + ends, 2 * centres)
+    after = jnp.searchsorted(ordered + ends, 2 * centers)
     starts = jnp.stack([jnp.maximum(after - 1, 0), after])
-    return jnp.maximum(centres[None] - ordered[starts], ends[starts] - centres[None]).min(0)
+    return jnp.maximum(centers[None] - ordered[starts], ends[starts] - centers[None]).min(0)
 
 
 def _compute_moments(factors: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:

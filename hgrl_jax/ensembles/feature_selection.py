@@ -58,10 +58,10 @@ def select_principal_subset(factors: jax.Array, level: jax.Array, *, size: int) 
         level: `[N]` used only as a mask: rows with 0 are ignored.
     """
     is_real = (level > 0)[:, None]
-    centred = jnp.where(is_real, factors - factors.mean(0, where=is_real)[None], 0.0)
-    norm = jnp.linalg.norm(centred, axis=0, keepdims=True)
-    standardised = centred / jnp.where(norm > 0, norm, 1.0)
-    _, components = jnp.linalg.eigh(jnp.dot(standardised.T, standardised, precision="highest"))
+    centered = jnp.where(is_real, factors - factors.mean(0, where=is_real)[None], 0.0)
+    norm = jnp.linalg.norm(centered, axis=0, keepdims=True)
+    standardized = centered / jnp.where(norm > 0, norm, 1.0)
+    _, components = jnp.linalg.eigh(jnp.dot(standardized.T, standardized, precision="highest"))
 
     def select_factor(is_unused: jax.Array, loading: jax.Array) -> tuple[jax.Array, jax.Array]:
         best = jnp.argmax(jnp.where(is_unused, jnp.abs(loading), -1))

@@ -70,7 +70,7 @@ def assign_folds(level: np.ndarray, fold_count: int) -> np.ndarray:
     return (fraction[is_member] * fold_count + 1e-9).astype(int).reshape(level.shape)
 
 
-def analyse_factors(config: Any, factors: np.ndarray, unlabelled: np.ndarray) -> State:
+def analyze_factors(config: Any, factors: np.ndarray, unlabelled: np.ndarray) -> State:
     """Returns the state that needs no labels: the scaling and, for a guided model, g2.
 
     Args:

@@ -31,7 +31,7 @@ def tune_config(
     Args:
         config: the initial values.
         sets: one training set.
-        state: from `stages.analyse_factors`, which uses no labels.
+        state: from `stages.analyze_factors`, which uses no labels.
         key: for the subsets and the initial weights.
     """
     level = sets.level[0]

@@ -60,8 +60,8 @@ def _fit_factor(predict_fn: Callable[[float], np.ndarray], level: np.ndarray) ->
         return candidates[np.argmin(losses + np.log(factors) ** 2 / 2)]
 
     coarse = find_best(range(0, len(_FACTORS), _COARSE_STEP))
-    neighbours = range(max(coarse - _COARSE_STEP + 1, 0), min(coarse + _COARSE_STEP, len(_FACTORS)))
-    return float(_FACTORS[find_best(neighbours)])
+    neighbors = range(max(coarse - _COARSE_STEP + 1, 0), min(coarse + _COARSE_STEP, len(_FACTORS)))
+    return float(_FACTORS[find_best(neighbors)])
 
 
 def fit_logit_scale(value: np.ndarray, cuts: np.ndarray, level: np.ndarray) -> float:

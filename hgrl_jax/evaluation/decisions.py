@@ -43,15 +43,15 @@ def fit_thresholds(fitted: np.ndarray, value: np.ndarray, cuts: np.ndarray) -> n
     """
     bandwidth = max(float(np.std(value - fitted)), 1e-9) * len(value) ** (-1 / 3)
     quantiles = np.quantile(fitted, np.linspace(0, 1, _BIN_COUNT), method="nearest")
-    centres = np.unique(quantiles)
-    midpoints = (centres[1:] + centres[:-1]) / 2
+    centers = np.unique(quantiles)
+    midpoints = (centers[1:] + centers[:-1]) / 2
     bin_index = np.searchsorted(midpoints, fitted)
     thresholds: list[float] = []
     for cut, gap in zip(cuts, np.diff(cuts, prepend=cuts[0]), strict=True):
-        ends = centres[0] - 4 * bandwidth, centres[-1] + 4 * bandwidth
+        ends = centers[0] - 4 * bandwidth, centers[-1] + 4 * bandwidth
         candidates = np.r_[cut, ends, midpoints]
-        excess = np.bincount(bin_index, np.where(value > cut, 1, -1), len(centres))
-        loss = np.tanh((candidates[:, None] - centres) / bandwidth) @ excess / 2
+        excess = np.bincount(bin_index, np.where(value > cut, 1, -1), len(centers))
+        loss = np.tanh((candidates[:, None] - centers) / bandwidth) @ excess / 2
         # Among candidates within half a sample of the best, the nearest to the cut wins.
         best = candidates[
             np.where(loss <= loss.min() + 0.5, abs(candidates - cut), np.inf).argmin()

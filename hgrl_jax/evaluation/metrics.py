@@ -101,7 +101,7 @@ def compute_intervals(counts: np.ndarray) -> dict[str, list[float]]:
     return intervals
 
 
-def summarise_scores(
+def summarize_scores(
     truth: np.ndarray, prediction: calibration.Prediction, block: np.ndarray
 ) -> dict[str, Any]:
     """Returns every score of `prediction` against `[S]` `truth` as JSON values.
@@ -150,12 +150,12 @@ def compute_paired_difference(
 def compare_predictions(
     truth: np.ndarray, predictions: Mapping[str, calibration.Prediction], block: np.ndarray
 ) -> dict[str, Any]:
-    """Returns `summarise_scores` of `predictions` by name, with paired differences in MAE.
+    """Returns `summarize_scores` of `predictions` by name, with paired differences in MAE.
 
     All `predictions` are for the `[S]` minutes of `truth` and `block`.
     """
     errors = {name: np.abs(prediction.level - truth) for name, prediction in predictions.items()}
-    scores = {name: summarise_scores(truth, p, block) for name, p in predictions.items()}
+    scores = {name: summarize_scores(truth, p, block) for name, p in predictions.items()}
     for name, score in scores.items():
         score["mae_difference"] = {
             other: compute_paired_difference(errors[name], errors[other], block)

@@ -29,18 +29,18 @@ class _Samples(NamedTuple):
     """The arguments of `make_folds` that describe each minute; `sector` is an integer code."""
 
     time_s: np.ndarray
-    labelled: np.ndarray
+    labeled: np.ndarray
     sector: np.ndarray
     span_s: np.ndarray
 
 
-def _merge_short_blocks(cell: np.ndarray, labelled: np.ndarray, min_count: int) -> np.ndarray:
+def _merge_short_blocks(cell: np.ndarray, labeled: np.ndarray, min_count: int) -> np.ndarray:
     """Returns `[B]` block indices from 0 for grid indices `cell`; -1 in a cell with no label.
 
     While over `min_count` blocks remain, one with under half the median number of labels
     is merged into the nearest block.
     """
-    cells, sizes = np.unique(cell[labelled], return_counts=True)
+    cells, sizes = np.unique(cell[labeled], return_counts=True)
     is_kept = 2 * sizes >= np.median(sizes)
     is_kept[np.argsort(-sizes, kind="stable")[:min_count]] = True
     kept = cells[is_kept]
@@ -48,21 +48,21 @@ def _merge_short_blocks(cell: np.ndarray, labelled: np.ndarray, min_count: int) 
     return np.where(np.isin(cell, cells), block, -1)
 
 
-def assign_blocks(time_s: np.ndarray, labelled: np.ndarray | None = None) -> np.ndarray:
+def assign_blocks(time_s: np.ndarray, labeled: np.ndarray | None = None) -> np.ndarray:
     """Returns the `[B]` index, from 0, of the block of time that holds each of `time_s`.
 
     Blocks are UTC days if there are five; else clock hours, or tenths of a span under five
-    hours. Only the minutes in the mask `labelled`, by default all, define the blocks, and a
+    hours. Only the minutes in the mask `labeled`, by default all, define the blocks, and a
     minute outside every block gets -1.
     """
-    labelled = np.ones(len(time_s), bool) if labelled is None else labelled
-    days = _merge_short_blocks(time_s // units.SECONDS_PER_DAY, labelled, 1)
+    labeled = np.ones(len(time_s), bool) if labeled is None else labeled
+    days = _merge_short_blocks(time_s // units.SECONDS_PER_DAY, labeled, 1)
     if days.max() + 1 >= FOLDS:
         return days
-    span_s = int(np.ptp(time_s[labelled])) + units.SECONDS_PER_MINUTE
+    span_s = int(np.ptp(time_s[labeled])) + units.SECONDS_PER_MINUTE
     if span_s >= FOLDS * units.SECONDS_PER_HOUR:
-        return _merge_short_blocks(time_s // units.SECONDS_PER_HOUR, labelled, FOLDS)
-    return _merge_short_blocks((time_s - time_s[labelled].min()) // (span_s // 10), labelled, FOLDS)
+        return _merge_short_blocks(time_s // units.SECONDS_PER_HOUR, labeled, FOLDS)
+    return _merge_short_blocks((time_s - time_s[labeled].min()) // (span_s // 10), labeled, FOLDS)
 
 
 def _flag_overlaps(spans: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -95,8 +95,8 @@ def _make_fold(
     for mask, horizon_s in ((validation, validation_horizon_s), (test, test_horizon_s)):
         margin_s = None if horizon_s is None else horizon_s + DECORRELATION_S
         trainable &= ~_flag_leaks(samples, mask, margin_s)
-    parts = (mask & samples.labelled for mask in (trainable, validation, test))
-    return Fold(*map(np.flatnonzero, (*parts, trainable & ~samples.labelled)))
+    parts = (mask & samples.labeled for mask in (trainable, validation, test))
+    return Fold(*map(np.flatnonzero, (*parts, trainable & ~samples.labeled)))
 
 
 def _rotate_parts(
@@ -115,14 +115,14 @@ def _rotate_parts(
 
 def _assign_time_parts(samples: _Samples, mask: np.ndarray) -> np.ndarray:
     """Returns `[B]` block indices modulo `FOLDS`, for blocks of the labelled minutes in `mask`."""
-    block = assign_blocks(samples.span_s.sum(axis=1) // 2, samples.labelled & mask)
+    block = assign_blocks(samples.span_s.sum(axis=1) // 2, samples.labeled & mask)
     return np.where(block >= 0, block % FOLDS, -1)
 
 
 def _split_by_airspace(
     kind: str, samples: _Samples, airspace: np.ndarray, horizon_s: int, fixed_test: bool
 ) -> list[Fold]:
-    names = np.unique(airspace[samples.labelled])
+    names = np.unique(airspace[samples.labeled])
     if len(names) < 2:
         raise errors.InputError(f"split={kind!r} needs labels in 2 {kind}s; got {len(names)}.")
     part = np.searchsorted(names, airspace)
@@ -140,7 +140,7 @@ def _split_by_airspace(
 
 def _split_by_days(samples: _Samples, horizon_s: int) -> Fold:
     cell = samples.span_s.sum(axis=1) // 2 // units.SECONDS_PER_DAY
-    day = _merge_short_blocks(cell, samples.labelled, 3)
+    day = _merge_short_blocks(cell, samples.labeled, 3)
     if (last := day.max()) < 2:
         raise errors.InputError(f"split='days' needs labels on 3 days; got {last + 1}.")
     return _make_fold(samples, day == last - 1, day == last, horizon_s, horizon_s)
@@ -149,7 +149,7 @@ def _split_by_days(samples: _Samples, horizon_s: int) -> Fold:
 def _split_randomly(samples: _Samples, seed: int) -> Fold:
     keys = np.column_stack([samples.span_s, samples.sector])
     group = np.unique(keys, axis=0, return_inverse=True)[1]
-    order = np.random.default_rng(seed).permutation(np.unique(group[samples.labelled]))
+    order = np.random.default_rng(seed).permutation(np.unique(group[samples.labeled]))
     size = max(len(order) // 10, 1)
     test, validation = np.isin(group, order[:size]), np.isin(group, order[size : 2 * size])
     return _make_fold(samples, validation, test, None, None)
@@ -164,7 +164,7 @@ def check_kind(kind: str) -> None:
 def make_folds(
     kind: str,
     time_s: np.ndarray,
-    labelled: np.ndarray,
+    labeled: np.ndarray,
     seed: int = 0,
     *,
     sector: np.ndarray | None = None,
@@ -193,35 +193,35 @@ def make_folds(
             is ever trained or validated on. Use it to select among models.
     """
     check_kind(kind)
-    if not labelled.any():
+    if not labeled.any():
         raise errors.InputError("No minute has a label, so the training set is empty.")
     sector, recording = (
         np.zeros(len(time_s), int) if names is None else np.unique(names, return_inverse=True)[1]
         for names in (sector, recording)
     )
     span_s = np.stack([time_s, time_s], axis=1) if span_s is None else span_s
-    samples = _Samples(time_s, labelled, sector, span_s)
+    samples = _Samples(time_s, labeled, sector, span_s)
     if kind == "random":
         folds = [_split_randomly(samples, seed)]
     elif kind == "days":
         folds = [_split_by_days(samples, horizon_s)]
     elif kind == "blocked":
-        folds = _rotate_parts(samples, _assign_time_parts(samples, labelled), horizon_s, fixed_test)
+        folds = _rotate_parts(samples, _assign_time_parts(samples, labeled), horizon_s, fixed_test)
     else:
         airspace = sector if kind == "sector" else recording
         folds = _split_by_airspace(kind, samples, airspace, horizon_s, fixed_test)
     if min(len(fold.train) for fold in folds) < 2:
-        span = np.ptp(time_s[labelled]) // units.SECONDS_PER_MINUTE + 1
+        span = np.ptp(time_s[labeled]) // units.SECONDS_PER_MINUTE + 1
         margin = (horizon_s + DECORRELATION_S) // units.SECONDS_PER_MINUTE
         raise errors.InputError(
-            f"The {labelled.sum()} labelled minutes, which span {span} minutes, leave fewer "
+            f"The {labeled.sum()} labelled minutes, which span {span} minutes, leave fewer "
             f"than 2 for training after excluding the held-out labels and their {margin}-minute "
             "margins. Supply more labels, spread over two hours or more."
         )
     return folds
 
 
-def make_refit_fold(labelled: np.ndarray) -> Fold:
-    """Returns the fold of a final fit, which trains on every `labelled` minute."""
+def make_refit_fold(labeled: np.ndarray) -> Fold:
+    """Returns the fold of a final fit, which trains on every `labeled` minute."""
     empty = np.zeros(0, int)
-    return Fold(np.flatnonzero(labelled), empty, empty, np.flatnonzero(~labelled))
+    return Fold(np.flatnonzero(labeled), empty, empty, np.flatnonzero(~labeled))

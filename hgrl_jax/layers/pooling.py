@@ -36,8 +36,8 @@ def information_score(hidden: jax.Array, adjacency: jax.Array) -> jax.Array:
     weights = jax.lax.stop_gradient(adjacency.astype(hidden.dtype))
     degree = jnp.sum(weights, axis=-1, keepdims=True)
     weights = weights / jnp.where(degree > 0, degree, 1.0)
-    neighbours = matmul.matmul(weights, hidden)
-    return jnp.sum(jnp.abs(hidden - neighbours), axis=-1)
+    neighbors = matmul.matmul(weights, hidden)
+    return jnp.sum(jnp.abs(hidden - neighbors), axis=-1)
 
 
 def rank_nodes(

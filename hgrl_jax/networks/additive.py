@@ -12,12 +12,12 @@ _LEVEL_LOSS_WEIGHT = 0.1
 
 def compute_ordered_logits(value: jax.Array, cuts: jax.Array, scale: jax.Array) -> jax.Array:
     """Returns `[B, C]` log-probabilities of a logistic(`value`, `scale`) binned at `cuts`."""
-    standardised = (cuts[None] - value[:, None]) / scale
+    standardized = (cuts[None] - value[:, None]) / scale
     # sigmoid(b) - sigmoid(a) = sigmoid(b) sigmoid(-a) (1 - exp(a - b))
     gaps = jnp.log(-jnp.expm1(-jnp.diff(cuts) / scale))
     return (
-        jnp.pad(jax.nn.log_sigmoid(standardised), ((0, 0), (0, 1)))
-        + jnp.pad(jax.nn.log_sigmoid(-standardised), ((0, 0), (1, 0)))
+        jnp.pad(jax.nn.log_sigmoid(standardized), ((0, 0), (0, 1)))
+        + jnp.pad(jax.nn.log_sigmoid(-standardized), ((0, 0), (1, 0)))
         + jnp.pad(gaps, 1)[None]
     )
 

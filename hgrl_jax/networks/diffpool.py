@@ -30,10 +30,8 @@ class DiffPool(clustering.ClusterClassifier):
 
     @nn.nowrap
     def apply_layer(self, hidden: jax.Array, adjacency: jax.Array, name: str) -> clustering.Level:
-        concatenated = graphsage.concat_neighbours(
-            hidden, graphsage.compute_mean_weights(adjacency)
-        )
-        hidden = graphsage.apply_normalised_relu(classifier.linear(concatenated, self.width, name))
+        concatenated = graphsage.concat_neighbors(hidden, graphsage.compute_mean_weights(adjacency))
+        hidden = graphsage.apply_normalized_relu(classifier.linear(concatenated, self.width, name))
         return clustering.Level(hidden, adjacency, assignment_inputs=concatenated)
 
     @nn.nowrap

@@ -11,7 +11,7 @@ from hgrl_jax.networks import classifier, clustering, graphsage
 _MIN_DEGREE = 1e-12
 
 
-def normalise_adjacency(adjacency: jax.Array) -> jax.Array:
+def normalize_adjacency(adjacency: jax.Array) -> jax.Array:
     """Returns `[..., N, N]` `D^-1/2 A D^-1/2` of `adjacency` without its self-loops."""
     loops = jnp.broadcast_to(jnp.eye(adjacency.shape[-1], dtype=bool), adjacency.shape)
     adjacency = jnp.where(loops, 0.0, adjacency)
@@ -42,8 +42,8 @@ class MinCutPool(clustering.ClusterClassifier):
 
     @nn.nowrap
     def apply_layer(self, hidden: jax.Array, adjacency: jax.Array, name: str) -> clustering.Level:
-        adjacency = normalise_adjacency(adjacency)
-        concatenated = graphsage.concat_neighbours(hidden, adjacency)
+        adjacency = normalize_adjacency(adjacency)
+        concatenated = graphsage.concat_neighbors(hidden, adjacency)
         hidden = nn.relu(classifier.linear(concatenated, self.width, name))
         return clustering.Level(hidden, adjacency, assignment_inputs=hidden)
 

@@ -60,7 +60,7 @@ class ShardingPlan(NamedTuple):
     wide_fraction: float = 0.0
 
     @property
-    def is_vectorised(self) -> bool:
+    def is_vectorized(self) -> bool:
         """Whether a device runs many trials under `vmap`, rather than one with branches."""
         return self.chunk_size == 0
 
@@ -96,7 +96,7 @@ class ShardingPlan(NamedTuple):
         """
 
         def run_shard(shared: Any, trials: Any) -> Any:
-            if self.is_vectorised:
+            if self.is_vectorized:
                 return jax.vmap(functools.partial(function, shared))(*trials)
             result = function(shared, *jax.tree.map(lambda leaf: leaf.squeeze(0), trials))
             return jax.tree.map(lambda leaf: leaf[None], result)
@@ -111,7 +111,7 @@ class ShardingPlan(NamedTuple):
 
     def update_if(self, predicate: jax.Array, update: Callable[[Any], Any], state: Any) -> Any:
         """Returns `update(state)` if `predicate`, else `state`. Only a CPU skips the work."""
-        if self.is_vectorised:
+        if self.is_vectorized:
             return optax.tree.where(predicate, update(state), state)
         return jax.lax.cond(predicate, update, lambda state: state, state)
 
@@ -259,7 +259,7 @@ def sum_over_chunks(
         index: the graphs, where -1 is padding.
         zeros: the sum of no chunks.
     """
-    if plan.is_vectorised:
+    if plan.is_vectorized:
         total = _sum_without_branches(plan, function, counts, index)
     else:
         total = _sum_with_branches(plan, function, counts, index, zeros)

@@ -75,7 +75,7 @@ def _estimate_trial_bytes(
 ) -> int:
     """Estimates the peak memory of `trial` on a batch of `size` graphs with `slots` nodes."""
 
-    def linearise_loss(
+    def linearize_loss(
         graphs: ragged.RaggedGraphs, data: loop.TrainingData, index: jax.Array
     ) -> Any:
         params = loop.init_params(trial.network, graphs, jax.random.key(0))
@@ -83,7 +83,7 @@ def _estimate_trial_bytes(
         return params, jax.vjp(lambda params: loss(params, slots, index), params)[1]
 
     params, activations = jax.eval_shape(
-        linearise_loss, graphs, trial.data, np.zeros(size, np.int32)
+        linearize_loss, graphs, trial.data, np.zeros(size, np.int32)
     )
     return (
         _ACTIVATION_COPIES * _count_bytes(activations)
@@ -108,17 +108,17 @@ def make_layout(graphs: ragged.RaggedGraphs, trials: Sequence[NetworkTrial]) -> 
     validation_size = min(_VALIDATION_BATCH_FACTOR * batch_size, capacity)
     # A CPU skips empty batches and finished epochs, so one program serves every fold and the refit.
     train_count = validation_count = capacity
-    if plan.is_vectorised:
+    if plan.is_vectorized:
         train_count = max(len(data.train) for data in folds)
         validation_count = max(len(data.validation) for data in folds)
         validation_size = _compute_part_size(max(validation_count, 1), validation_size)
     batch_count = math.ceil(train_count / batch_size)
     epoch_count = min(math.ceil(_STEPS_PER_CALL / batch_count), _MAX_EPOCHS_PER_CALL)
-    if plan.is_vectorised:
+    if plan.is_vectorized:
         epoch_count = _compute_part_size(
             max(trial.config.max_epochs for trial in trials), epoch_count
         )
-    if plan.is_vectorised and len(trials) > group_size:
+    if plan.is_vectorized and len(trials) > group_size:
         shard_size = math.ceil(batch_size / plan.mesh.shape[sharding.GRAPHS])
         trial_bytes = _estimate_trial_bytes(graphs, first, shard_size, plan.widths[-1])
         limit = (get_memory_limit() - _count_bytes(graphs)) // trial_bytes

@@ -69,10 +69,10 @@ def test_default_run_saves_a_model_that_loads_and_predicts(run_directory):
     model = trained.load(run_directory / "model.npz")
     assert (model.name, model.config.width, model.config.steps) == ("hgrl", 8, 20)
     data = data_loading.load_dataset(runs.make_config())
-    labels = data.value[data.labelled]
+    labels = data.value[data.labeled]
     cuts = np.quantile(labels, [0.25, 0.5, 0.75])
     np.testing.assert_allclose(model.cuts, cuts, rtol=1e-6)
-    level = trained.predict(model, data.minutes).level[data.labelled]
+    level = trained.predict(model, data.minutes).level[data.labeled]
     assert np.abs(level - (np.digitize(labels, cuts) + 1)).mean() < 0.8
 
 

@@ -140,7 +140,7 @@ def test_always_empty_sector_has_no_labels(tmp_path):
     files = {"data.tracks": simulated.tracks, "data.sectors": str(path)}
     data = data_loading.load_dataset(runs.make_config(**files, **{"simulation.kind": ""}))
     assert "high" in data.minutes.sector
-    assert set(data.minutes.sector[data.labelled]) == {sector["properties"]["name"]}
+    assert set(data.minutes.sector[data.labeled]) == {sector["properties"]["name"]}
 
 
 @pytest.fixture(scope="module")

@@ -31,7 +31,7 @@ def test_distant_head_on_pair_has_a_look_ahead_edge_but_no_conflict_edge():
     assert edges.tolist() == [[0, 1], [1, 0]]
 
 
-def test_max_degree_selects_the_nearest_neighbours():
+def test_max_degree_selects_the_nearest_neighbors():
     abreast = [(0, y_nm, 35_000, 450, 0, 0) for y_nm in (0, 6, 13, 21)]
     adjacency = hgrl_jax.look_ahead_adjacency(make_snapshot(*abreast), max_degree=1)
     assert np.argwhere(adjacency).tolist() == [[0, 1], [1, 0], [2, 1], [3, 2]]

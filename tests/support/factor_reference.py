@@ -13,7 +13,7 @@ NM_PER_FT = 5 / 1000
 SAME_LEVEL_FT = 900
 HORIZON_MIN = 10
 TIME_STEP_COUNT = 60_000
-MANOEUVRES = {"speed_kt": 10, "track_deg": 10, "vertical_rate_fpm": 500}
+MANEUVERS = {"speed_kt": 10, "track_deg": 10, "vertical_rate_fpm": 500}
 
 
 class Flight(NamedTuple):
@@ -74,10 +74,10 @@ def compute_range_rate(a, b):
 
 
 def compute_gradient_norm(a, b, step=1e-4):
-    """Returns G by central differences, in units of `MANOEUVRES`."""
+    """Returns G by central differences, in units of `MANEUVERS`."""
     derivatives = []
     for perturbed, other in ((a, b), (b, a)):
-        for field, scale in MANOEUVRES.items():
+        for field, scale in MANEUVERS.items():
             low, high = (
                 compute_range_rate(
                     perturbed._replace(**{field: getattr(perturbed, field) + offset * scale}), other

@@ -4,7 +4,7 @@ import pandas as pd
 
 from data_tools.config import DataConfig
 from experiments.inference import rate_command
-from experiments.labelling import label_page
+from experiments.labeling import label_page
 from tests.support import scenes, traffic
 
 MARKUP_CALLSIGNS = "<b>x", "</script><img src=x onerror=document.title=1>"

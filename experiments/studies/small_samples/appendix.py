@@ -17,13 +17,13 @@ _NOISE_EXAMPLES = ("Nb", "Dens", "hpro_1", "avg_vs")
 _REDUNDANCY_EXAMPLES = ("track_disorder", "Nb", "Dens", "speed_disorder", "Conv")
 
 
-def _analyse_factors(
+def _analyze_factors(
     table: factor_tables.Table, rows: np.ndarray, config: settings.Guided
 ) -> dict[str, Any]:
     """Returns each factor's `snr` and the matrix `g2`, computed on `rows` of `table`."""
     factors = table.factors[rows][None]
     sets = stages.TrainingSets(factors, table.level[rows][None], table.num_levels)
-    state = stages.analyse_factors(config, factors, factors[:, :0])
+    state = stages.analyze_factors(config, factors, factors[:, :0])
     state = stages.choose_subsets(config, sets, state, jax.random.key(0))
     return {name: np.asarray(state[name])[0] for name in ("snr", "g2")}
 
@@ -32,7 +32,7 @@ def build_section(
     table: factor_tables.Table, rows: np.ndarray, config: settings.Guided
 ) -> Iterator[page.Part]:
     """Yields Figs. A1 and A2 and the factor statistics, for `rows` of `table` under `config`."""
-    snr, g2 = _analyse_factors(table, rows, config).values()
+    snr, g2 = _analyze_factors(table, rows, config).values()
     names, factors = table.names, table.factors[rows].T
     explained_counts = np.sum(g2 < config.theta_ln, axis=0) - 1
     ranked = np.argsort(-snr, kind="stable")

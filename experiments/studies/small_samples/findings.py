@@ -72,7 +72,7 @@ def estimate_mean(runs: np.ndarray) -> tuple[float, float, float]:
     return mean, mean - half_width, mean + half_width
 
 
-def summarise_criteria(criteria: trials.Criteria) -> dict[str, Any]:
+def summarize_criteria(criteria: trials.Criteria) -> dict[str, Any]:
     """Returns JSON values for the `mean`, `low` and `high` of `criteria` over the runs."""
     summary = {}
     for name, runs in criteria.items():

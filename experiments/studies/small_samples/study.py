@@ -105,7 +105,7 @@ def _run_protocol(
     return findings.Measurements(sizes, curves, reference, times, study_sizes, studies)
 
 
-def _summarise_runs(
+def _summarize_runs(
     result: run_directory.Tree, curve: trials.Criteria, times: trials.Criteria
 ) -> dict[str, Any]:
     """Returns a model's means over the runs at the reference size, and its curves."""
@@ -116,8 +116,8 @@ def _summarise_runs(
         "intervals": {name: interval for name, (_, *interval) in estimates.items()},
         "commonest_share": float(level_counts.max() / level_counts.sum()),
         "confusion": result["confusion"].sum(0).tolist(),
-        "seconds": findings.summarise_criteria(times),
-        "curves": findings.summarise_criteria(curve),
+        "seconds": findings.summarize_criteria(times),
+        "curves": findings.summarize_criteria(curve),
     }
 
 
@@ -171,12 +171,12 @@ def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
         for name in measurements.curves
     }
     scores = {
-        name: _summarise_runs(result, measurements.curves[name], measurements.times.get(name, {}))
+        name: _summarize_runs(result, measurements.curves[name], measurements.times.get(name, {}))
         for name, result in results.items()
     }
     studies = {
         name: {"sizes": measurements.study_sizes, "points": variations.STUDIES[name]}
-        | findings.summarise_criteria(criteria)
+        | findings.summarize_criteria(criteria)
         for name, criteria in measurements.studies.items()
     }
     summary_metrics = {

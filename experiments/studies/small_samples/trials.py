@@ -95,7 +95,7 @@ class TrialRunner:
         sets = stages.TrainingSets(table.factors[train], table.level[train], table.num_levels)
         unlabelled = draws.get_unused_rows(size)[:, : None if config.unlabelled else 0]
         timestamps = [time.perf_counter()]
-        state = stages.analyse_factors(config, sets.factors, table.factors[unlabelled])
+        state = stages.analyze_factors(config, sets.factors, table.factors[unlabelled])
         if config.is_tunable and config.tune:
             config = tuning.tune_config(config, sets, state, key)
         state = jax.block_until_ready(stages.choose_subsets(config, sets, state, key))
@@ -118,7 +118,7 @@ class TrialRunner:
         data, model = self.data, models.get(name)
         assert data is not None
         inputs = model.encode(config, data.minutes)
-        cuts = data.compute_cuts(np.flatnonzero(data.labelled))
+        cuts = data.compute_cuts(np.flatnonzero(data.labeled))
         select_samples = functools.partial(data.select_samples, inputs, cuts=cuts)
         keys = jax.random.split(self._make_key(size), len(self.draws.test))
         probabilities = []

@@ -197,12 +197,12 @@ def _fit_many(trials: Sequence[base.Trial]) -> Iterator[base.State]:
     states = graph_classifier.iter_trained_states(graphs, network_trials, config.members)
     for (_, train, *_), data, state in zip(trials, folds, states, strict=True):
         state |= sizes
-        labelled = _predict_outputs(config, state, inputs, train.index)[0], train.value, train.cuts
+        labeled = _predict_outputs(config, state, inputs, train.index)[0], train.value, train.cuts
         if train.rated and "proxy" not in config.excluded_parts:
             reference, _ = _predict_outputs(config, state, inputs, data.train)
-            yield state | {"readout": regression.fit_ridge_readout(*labelled, reference)}
+            yield state | {"readout": regression.fit_ridge_readout(*labeled, reference)}
         else:
-            yield state | {"readout": regression.fit_linear_readout(*labelled)}
+            yield state | {"readout": regression.fit_linear_readout(*labeled)}
 
 
 def _predict_values(

@@ -37,8 +37,8 @@ def fit_linear_readout(summary: np.ndarray, value: np.ndarray, cuts: np.ndarray)
     zeroes the median residual, which minimises the absolute error. `cuts` divide the levels.
     """
     estimate = summary[..., 0].mean(axis=1, dtype=float)
-    centred = estimate - estimate.mean()
-    slope = centred @ value / max(centred @ centred, 1e-9)
+    centered = estimate - estimate.mean()
+    slope = centered @ value / max(centered @ centered, 1e-9)
     intercept = np.median(value - slope * estimate)
     weights = np.zeros(summary.shape[1:])
     weights[:, 0] = slope / len(weights)

@@ -55,7 +55,7 @@ def test_candidate_columns_that_disagree_require_columns():
 
 
 @pytest.mark.parametrize(("track_name", "expected_ft"), [("true_track", 35_000), ("track", 10_668)])
-def test_baro_altitude_is_in_metres_only_beside_opensky_columns(track_name, expected_ft):
+def test_baro_altitude_is_in_meters_only_beside_opensky_columns(track_name, expected_ft):
     frame = FLIGHT.drop(columns=["altitude", "groundspeed"]).rename(columns={"track": track_name})
     assert read_reports(frame.assign(baro_altitude=10_668))[0]["altitude"][0] == expected_ft
 

@@ -65,11 +65,11 @@ def test_reported_motion_agrees_with_positions_and_is_within_performance_limits(
     previous = current.groupby("flight_id").shift().dropna()
     current = current.loc[previous.index]
     assert (current.timestamp - previous.timestamp == pd.Timedelta(seconds=10)).all()
-    bearing_deg, _, metres = pyproj.Geod(ellps="WGS84").inv(
+    bearing_deg, _, meters = pyproj.Geod(ellps="WGS84").inv(
         previous.longitude, previous.latitude, current.longitude, current.latitude
     )
     speed_kt = (current.groundspeed + previous.groundspeed) / 2
-    np.testing.assert_allclose(metres / 1852 * 360, speed_kt, atol=1.5)
+    np.testing.assert_allclose(meters / 1852 * 360, speed_kt, atol=1.5)
     turn_deg = (current.track - previous.track + 180) % 360 - 180
     assert abs((previous.track + turn_deg / 2 - bearing_deg + 180) % 360 - 180).max() < 0.5
     climb_fpm = 6 * (current.altitude - previous.altitude)

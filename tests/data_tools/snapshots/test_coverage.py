@@ -49,7 +49,7 @@ def test_an_outage_removes_its_sector_until_two_minutes_after_it(step_s, first_m
     assert get_unobserved_minutes(table, "west") == [0, 1]
 
 
-def test_an_outage_is_detected_while_neighbours_still_receive_the_edge():
+def test_an_outage_is_detected_while_neighbors_still_receive_the_edge():
     table = build_table(remove_reports(make_flow(), 20, 45, west=0.12), SECTORS)
     assert set(get_unobserved_minutes(table, "east")) >= set(range(23, 45))
 

@@ -170,7 +170,7 @@ def test_floors_are_included_and_ceilings_excluded():
 
 
 @pytest.mark.parametrize("upper_ft", [35_975, 36_000])
-def test_adjacent_levels_do_not_conflict_in_feet_or_metres(upper_ft):
+def test_adjacent_levels_do_not_conflict_in_feet_or_meters(upper_ft):
     tracks = concat_tracks(
         make_flight(), make_flight("bbbbbb", latitude=2 / 59.7, altitude=upper_ft)
     )

@@ -19,7 +19,7 @@ MOTION_COLUMNS = ["groundspeed_kt", "track_deg", "vertical_rate_fpm"]
 
 
 def clean_tracks(tracks):
-    return cleaning.clean_reports(formats.standardise_reports(tracks, DataConfig()))
+    return cleaning.clean_reports(formats.standardize_reports(tracks, DataConfig()))
 
 
 def make_turn(speed_kt, turn_deg_per_s, step_s, **columns):

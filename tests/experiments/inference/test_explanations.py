@@ -26,7 +26,7 @@ def test_separated_level_pairs_are_sheer_numbers_and_name_no_driver():
     assert row["why"] == "sheer numbers: 4 aircraft, 4 steady and separated"
 
 
-def test_the_converging_pair_comes_before_manoeuvres_and_separated_pairs():
+def test_the_converging_pair_comes_before_maneuvers_and_separated_pairs():
     row = rate_first_minute(
         *make_pair(4, "CD", latitude=0.5, altitude=36_000),
         traffic.make_flight("E", latitude=-0.5, rate=-1500, callsign="E"),

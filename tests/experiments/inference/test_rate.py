@@ -11,7 +11,7 @@ from data_tools.config import DataConfig
 from experiments import api
 from experiments.cli import flag_checks
 from experiments.inference import rate_command
-from experiments.labelling import sampling
+from experiments.labeling import sampling
 from experiments.reports import rating_report
 from hgrl_jax import configs, errors, minutes, trained
 from hgrl_jax.explanation import attribution

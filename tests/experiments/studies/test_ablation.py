@@ -26,7 +26,7 @@ def test_scores_are_means_over_the_seeds(tmp_path, monkeypatch):
     def make_result(trial, data, folds, _):
         assert folds == [trial.seed]
         return types.SimpleNamespace(
-            index=np.flatnonzero(data.labelled),
+            index=np.flatnonzero(data.labeled),
             truth=np.repeat([1, 2], [120, 180]),
             errors=np.repeat(seed_errors[trial.name][trial.seed], [120, 180]),
         )
@@ -48,7 +48,7 @@ def test_scores_are_means_over_the_seeds(tmp_path, monkeypatch):
 def test_scores_are_split_at_divide_hour(tmp_path):
     config = runs.make_config(seeds=1, divide_hour=11)
     data = data_loading.load_dataset(config)
-    folds = splits.make_folds("blocked", data.minutes.time_s, data.labelled)
+    folds = splits.make_folds("blocked", data.minutes.time_s, data.labeled)
     variants = {"hgrl": ("dead_reckoning", EMPTY), "other": ("count", EMPTY)}
     ablation.compare_variants(
         variants, data, lambda _: folds, config, runs.open_run_directory(tmp_path, config)

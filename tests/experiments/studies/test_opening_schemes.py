@@ -4,7 +4,7 @@ from experiments.studies import opening_schemes
 from tests.support import planning, traffic
 
 
-def test_the_greedy_rule_merges_the_quietest_neighbours_within_its_limit():
+def test_the_greedy_rule_merges_the_quietest_neighbors_within_its_limit():
     recording = planning.make_plan().recording
     # The counts of A, B and C in two intervals of 50 minutes.
     counts = np.repeat([[4, 3, 2], [2, 2, 2]], 50, axis=0)

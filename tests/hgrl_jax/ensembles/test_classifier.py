@@ -148,13 +148,13 @@ def test_bpnn_selects_weights_by_validation_loss():
 
 
 def test_unlabelled_samples_affect_scaling_and_g2_only_if_configured():
-    labelled = FACTORS[:18], LEVEL[:18]
+    labeled = FACTORS[:18], LEVEL[:18]
     config, plain = settings.GuidedSvm(unlabelled=500), settings.GuidedSvm()
-    augmented = fit(config, *labelled, unlabelled=FACTORS[18:])
+    augmented = fit(config, *labeled, unlabelled=FACTORS[18:])
     for name in ("offset", "gain", "g2"):
         np.testing.assert_array_equal(augmented[name], fit(plain)[name])
-    np.testing.assert_allclose(augmented["snr"], fit(plain, *labelled)["snr"], rtol=1e-3)
-    assert is_tree_equal(fit(plain, *labelled, unlabelled=FACTORS), fit(plain, *labelled))
+    np.testing.assert_allclose(augmented["snr"], fit(plain, *labeled)["snr"], rtol=1e-3)
+    assert is_tree_equal(fit(plain, *labeled, unlabelled=FACTORS), fit(plain, *labeled))
 
 
 def test_folds_are_contiguous_within_each_level():

@@ -57,13 +57,13 @@ def test_prediction_works_under_jit(config):
 
 
 @pytest.mark.parametrize("config", [settings.GuidedSvm(), settings.GuidedNetwork()])
-def test_vectorised_runs_equal_sequential_runs(config, monkeypatch):
+def test_vectorized_runs_equal_sequential_runs(config, monkeypatch):
     sets = stages.TrainingSets(FEATURES.reshape(3, 30, 2), LEVELS.reshape(3, 30), 2)
 
-    def predict_runs(is_vectorised):
-        monkeypatch.setattr(batching, "is_vectorised", lambda: is_vectorised)
+    def predict_runs(is_vectorized):
+        monkeypatch.setattr(batching, "is_vectorized", lambda: is_vectorized)
         key = jax.random.key(0)
-        state = stages.analyse_factors(config, sets.factors, sets.factors[:, :0])
+        state = stages.analyze_factors(config, sets.factors, sets.factors[:, :0])
         state = stages.train(config, sets, stages.choose_subsets(config, sets, state, key), key)
         return stages.predict(state, sets.factors).probabilities
 

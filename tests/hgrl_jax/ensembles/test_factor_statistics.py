@@ -27,12 +27,12 @@ def fit_lowess(x, y, window):
 def fit_reference(x, y, window):
     """Eq. 3-5 one point at a time, by least squares."""
     fits = []
-    for centre in x:
-        distance = np.abs(x - centre)
+    for center in x:
+        distance = np.abs(x - center)
         radius = np.sort(distance)[window - 1]
         weight = (1 - np.minimum(distance / radius, 1) ** 3) ** 3 if radius else distance == 0
         root = np.sqrt(np.float64(weight))
-        design = np.stack([root, root * (x - centre)], axis=-1)
+        design = np.stack([root, root * (x - center)], axis=-1)
         fits.append(np.linalg.lstsq(design, root * y)[0][0])
     return fits
 

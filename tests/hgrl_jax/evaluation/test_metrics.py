@@ -12,7 +12,7 @@ BLOCK = np.arange(300) // 30
 
 def test_scores_match_scikit_learn():
     prediction = calibration.Prediction(np.eye(4)[LEVEL - 1], LEVEL, LEVEL - 1, LEVEL)
-    actual = metrics.summarise_scores(TRUTH, prediction, BLOCK)
+    actual = metrics.summarize_scores(TRUTH, prediction, BLOCK)
     precision, recall, f1, _ = oracle.precision_recall_fscore_support(TRUTH, LEVEL, average="macro")
     expected = {
         "accuracy": oracle.accuracy_score(TRUTH, LEVEL),

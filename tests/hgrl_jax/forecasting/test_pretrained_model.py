@@ -16,6 +16,6 @@ def test_thirty_noisy_ratings_suffice_despite_irrelevant_features():
         config, state, base.Samples(inputs, np.arange(500))
     )
     design = np.column_stack([np.ones(500), inputs])
-    unpenalised = design @ np.linalg.lstsq(design[:30], ratings[:30])[0]
+    unpenalized = design @ np.linalg.lstsq(design[:30], ratings[:30])[0]
     error = np.abs(regression.value - workload).mean()
-    assert error < min(0.2, 0.6 * np.abs(unpenalised - workload).mean())
+    assert error < min(0.2, 0.6 * np.abs(unpenalized - workload).mean())

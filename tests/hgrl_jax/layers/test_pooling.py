@@ -41,7 +41,7 @@ def test_pool_size_is_exact(count, ratio, expected):
     assert pooling.compute_pool_size(jnp.array(count), ratio) == expected
 
 
-def test_score_is_the_distance_from_the_neighbours_mean():
+def test_score_is_the_distance_from_the_neighbors_mean():
     hidden = jnp.array([[1.0, 2], [3, 0], [5, 8], [1, -6]])
     star = np.zeros((4, 4), bool)
     star[0, 1:3] = star[1:3, 0] = True

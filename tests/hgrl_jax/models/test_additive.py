@@ -29,8 +29,8 @@ def generate_rows():
 
 TABLE = snapshot_tables.from_rows(*generate_rows())
 PROXY = density.proxy(TABLE)
-LABELLED = np.flatnonzero(np.isfinite(PROXY))
-CUTS = levels.quantile_cuts(PROXY[LABELLED], 4)
+LABELED = np.flatnonzero(np.isfinite(PROXY))
+CUTS = levels.quantile_cuts(PROXY[LABELED], 4)
 
 
 def fit(train, config=CONFIG):
@@ -45,7 +45,7 @@ def inputs():
 
 @pytest.fixture(scope="module")
 def state(inputs):
-    return fit(base.Samples(inputs, LABELLED, PROXY[LABELLED], CUTS))
+    return fit(base.Samples(inputs, LABELED, PROXY[LABELED], CUTS))
 
 
 def test_node_targets_are_each_flights_state_at_the_horizon():
@@ -111,7 +111,7 @@ def test_prediction_in_blocks_equals_prediction_on_the_whole_table(inputs, state
 
 
 def test_members_learn_a_climb_effect_beyond_the_count(inputs, state):
-    steady = LABELLED[LABELLED % 8 < 6]
+    steady = LABELED[LABELED % 8 < 6]
     actual, _ = additive_model._predict_outputs(CONFIG, state, inputs, steady)
     climbing = TABLE.sum_by_minute(TABLE.rows["vertical_rate_fpm"] > 0)
     np.testing.assert_allclose(PROXY[steady], (TABLE.counts + 2.94 * climbing)[steady])
@@ -156,7 +156,7 @@ def test_a_member_on_a_graphs_tuple_gives_the_training_paths_logits(inputs, stat
 
 
 def test_ratings_adapt_networks_that_learnt_the_proxy_on_unrated_minutes(inputs, state):
-    rated, unrated = LABELLED[::3][:20], np.setdiff1d(LABELLED, LABELLED[::3][:20])
+    rated, unrated = LABELED[::3][:20], np.setdiff1d(LABELED, LABELED[::3][:20])
     # The rating decreases with the aircraft count, unlike the proxy.
     rating = 5 - levels.assign_levels(TABLE.counts, np.array([3, 6, 10]))
     cuts = levels.make_rating_cuts(4)

@@ -20,7 +20,7 @@ def convert_gcn(prefix, layer):
 
 
 def convert_split_kernel(name, prefix, layer):
-    root, neighbours, biased = {
+    root, neighbors, biased = {
         "graphsage": ("lin_r", "lin_l", "lin_l"),
         "diffpool": ("lin_root", "lin_rel", "lin_root"),
         "mincut": ("lin_root", "lin_rel", "lin_rel"),
@@ -28,7 +28,7 @@ def convert_split_kernel(name, prefix, layer):
     first, second = np.split(layer["kernel"], 2)
     return {
         f"{prefix}.{root}.weight": first.T,
-        f"{prefix}.{neighbours}.weight": second.T,
+        f"{prefix}.{neighbors}.weight": second.T,
         f"{prefix}.{biased}.bias": layer["bias"],
     }
 
@@ -53,7 +53,7 @@ def convert_convolution(name, prefix, params, key):
 def convert_asap_pool(prefix, params, key):
     query, fitness = params[f"{key}_query"], params[f"{key}_fitness"]
     attention_kernel = np.concatenate([query["kernel"], params[f"{key}_key"]["kernel"]])
-    root, member, centre = np.split(fitness["kernel"], 3, axis=1)
+    root, member, center = np.split(fitness["kernel"], 3, axis=1)
     bias = fitness["bias"][:, None]
     score = f"{prefix}.gnn_score"
     return (
@@ -61,7 +61,7 @@ def convert_asap_pool(prefix, params, key):
         | convert_dense(f"{prefix}.lin", params[f"{key}_master"])
         | convert_dense(f"{prefix}.att", query | {"kernel": attention_kernel})
         | convert_dense(f"{score}.lin1", {"kernel": member, "bias": bias[1] - bias[2]})
-        | convert_dense(f"{score}.lin2", {"kernel": centre})
+        | convert_dense(f"{score}.lin2", {"kernel": center})
         | convert_dense(f"{score}.lin3", {"kernel": root, "bias": bias[0]})
         | {f"{prefix}.select.weight": np.ones((1, 1))}
     )

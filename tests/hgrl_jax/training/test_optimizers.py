@@ -17,7 +17,7 @@ def train_weights(*settings):
     return [params["weight"] for params, _ in results]
 
 
-def test_optimisers_and_schedules_take_the_steps_calculated_by_hand():
+def test_optimizers_and_schedules_take_the_steps_calculated_by_hand():
     # The weight starts at 1, and its gradient is 0.3.
     expected_weights = [
         ({"optimizer": "sgd(momentum=0.5)"}, 1 - 0.15 - 0.225),
@@ -36,7 +36,7 @@ def test_optimisers_and_schedules_take_the_steps_calculated_by_hand():
     np.testing.assert_allclose(train_weights(*settings), expected, atol=1e-5)
 
 
-def test_floats_in_an_optimiser_share_one_compilation():
+def test_floats_in_an_optimizer_share_one_compilation():
     train_weights({"optimizer": "sgd(momentum=0.5)"})
     with compilations.record_compilations() as names:
         actual = train_weights({"optimizer": "sgd( momentum = 0.25 )"})
@@ -44,7 +44,7 @@ def test_floats_in_an_optimiser_share_one_compilation():
     np.testing.assert_allclose(actual, 1 - 0.15 - 0.1875)
 
 
-def test_a_line_search_minimises_the_loss_with_its_decay():
+def test_a_line_search_minimizes_the_loss_with_its_decay():
     trial = cases.make_scalar_trial(optimizer="lbfgs", learning_rate=1, weight_decay=2.0)
     # 0.3 w + w^2 is least at -0.15.
     params, _ = cases.train_trial(trial, cases.EMPTY_GRAPHS)

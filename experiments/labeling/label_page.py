@@ -8,7 +8,7 @@ import numpy as np
 from data_tools import pipeline
 from data_tools.config import DataConfig
 from data_tools.receipt import Receipt, format_names
-from experiments.labelling import sampling
+from experiments.labeling import sampling
 from experiments.reports import replay
 from hgrl_jax import errors, minutes, units
 

@@ -8,10 +8,10 @@ import pytest
 import hgrl_jax
 from experiments.benchmarks import kernels
 from hgrl_jax import lookahead
-from hgrl_jax.graphs import neighbours
+from hgrl_jax.graphs import neighbors
 from tests.support import oracles
 
-SLOTS = neighbours.MIN_SLOTS + 3
+SLOTS = neighbors.MIN_SLOTS + 3
 SEPARATION_NM = np.array([5.0, 3.0, 5.0, 8.0])
 
 
