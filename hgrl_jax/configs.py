@@ -95,16 +95,17 @@ class AdditiveConfig:
     """The config of the model `hgrl`.
 
     Attributes:
-        num_layers: see `GraphConfig`, as for the next four.
-        weight_decay: for 16,000 aircraft in the training minutes. It is inversely
-            proportional to that count, like the weight of a prior.
+        num_layers: see `GraphConfig`, which also describes `width`, `pool_ratio`,
+            `instructions` and `learning_rate`.
+        weight_decay: the decay when the training minutes hold 16,000 aircraft. The applied
+            decay is inversely proportional to that count, like the weight of a prior.
         batch_size: minutes per step.
         steps: optimiser steps for 16,000 aircraft; scales with the root of the count.
         members: the number of networks trained and averaged.
         max_degree: the maximum look-ahead edges into each aircraft; 0 for none.
         waves: the number of Fourier features of position; 0 for none.
         without: for ablations, a subset of `PARTS`, joined by `+`.
-        optimizer: see `GraphConfig`, as for `schedule`.
+        optimizer: see `GraphConfig`, which also describes `schedule`.
     """
 
     num_layers: int = 2

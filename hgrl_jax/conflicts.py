@@ -31,7 +31,7 @@ def conflict_adjacency(
     Args:
         aircraft: `[..., N]` states.
         separation_nm: `R`, a scalar or `[...]` with one value per snapshot.
-        separation_ft: `L`, likewise.
+        separation_ft: `L`, the vertical minimum, with the same shape as `separation_nm`.
     """
     pair = geometry.compute_unmasked_pairs(aircraft)
     return _flag_conflicts(pair, *broadcast_minima(pair.mask, separation_nm, separation_ft))

@@ -82,7 +82,7 @@ def look_ahead_adjacency(
         aircraft: `[..., N]` states.
         max_degree: `K`, the maximum in-degree.
         separation_nm: the lateral minimum, a scalar or `[...]`.
-        separation_ft: the vertical minimum, likewise.
+        separation_ft: the vertical minimum, with the same shape as `separation_nm`.
     """
     pair = geometry.compute_pairs(aircraft)
     minima = conflicts.broadcast_minima(pair.mask, separation_nm, separation_ft)
@@ -133,8 +133,8 @@ def look_ahead_graph(
     Args:
         aircraft: `[..., N]` states.
         max_degree: see `look_ahead_adjacency`.
-        separation_nm: likewise.
-        separation_ft: likewise.
+        separation_nm: see `look_ahead_adjacency`.
+        separation_ft: see `look_ahead_adjacency`.
         nodes: `[..., N, F]` features; by default `conflicts.compute_node_features`.
     """
     mask = jnp.asarray(aircraft.mask, bool)

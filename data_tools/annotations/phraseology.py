@@ -215,7 +215,7 @@ def _is_in_range(instruction: Instruction) -> bool:
 
 
 def _reduce_phrase(phrase: str) -> str:
-    """Removes the clauses and words of `phrase` that instruct nothing, and separates the rest."""
+    """Removes the text of `phrase` that is no instruction, and separates the other clauses."""
     for pattern, replacement in _REMOVALS:
         phrase = pattern.sub(replacement, phrase)
     # In "level six zero two five zero knots", a speed in knots is the last three digits.

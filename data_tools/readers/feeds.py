@@ -41,7 +41,7 @@ class Feed:
             raise errors.InputError(f"Invalid {self.name} document: {problem}.") from error
 
     def to_table(self, rows: list[tuple]) -> pd.DataFrame:
-        """Returns `rows` as a table for `formats.standardize_reports`."""
+        """Returns `rows` as a table for `formats.ReportBuilder`."""
         try:
             frame = pd.DataFrame(rows, columns=list(self.columns))
         except ValueError as error:  # The records have too few fields.

@@ -49,7 +49,15 @@ class ReportBuilder:
         self._position_time_parser.start_file()
 
     def build_reports(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Returns the next batch, `frame`, as `standardize_reports` describes."""
+        """Returns the next batch, `frame`, as reports; drops rows with no time or identifier.
+
+        The columns are `time_s` (when the report was available) and `position_s` (when its position
+        was measured), in epoch seconds; `identifier` and `callsign`; `latitude`, `longitude`,
+        `altitude` (ft), `groundspeed` (kt), `track` and `vertical_rate` (ft/min); `onground` (1, 0
+        or NaN); `simulated`; `has_flight_id`, true where `identifier` is a flight ID rather than an
+        airframe's; and `airframe`, the address of such a flight, if known, or the name of a file
+        that holds one flight and no address.
+        """
         config, receipt = self._config, self._receipt
         table_format = track_columns.detect_format(frame)
         if "sbs_message" in frame:
@@ -135,23 +143,6 @@ class ReportBuilder:
             self._spellings.popitem(last=False)
         is_unchanged = list(spellings) == list(spellings.values())
         return identifiers if is_unchanged else identifiers.map(spellings)
-
-
-def standardize_reports(
-    frame: pd.DataFrame, config: DataConfig, receipt: Receipt | None = None
-) -> pd.DataFrame:
-    """Returns the tracks in `frame` as reports, dropping rows without a time or an identifier.
-
-    `config` overrides column names and units. `receipt` records the format and row counts.
-
-    The columns are `time_s` (when the report was available) and `position_s` (when its
-    position was measured), in epoch seconds; `identifier` and `callsign`; `latitude`,
-    `longitude`, `altitude` (ft), `groundspeed` (kt), `track` and `vertical_rate` (ft/min);
-    `onground` (1, 0 or NaN); `simulated`; `has_flight_id`, true where `identifier` is a flight ID
-    rather than an airframe's; and `airframe`, the address of such a flight, if known, or the name
-    of a file that holds one flight and no address.
-    """
-    return ReportBuilder(config, receipt or Receipt()).build_reports(frame)
 
 
 def _parse_quantities(

@@ -1,4 +1,4 @@
-"""Reads tracks of any format as batches of reports; see `formats.standardize_reports`."""
+"""Reads tracks of any format as batches of reports; see `formats.ReportBuilder`."""
 
 import collections
 import itertools

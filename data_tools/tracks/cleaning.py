@@ -63,7 +63,7 @@ class CleanedReports:
 
     Attributes:
         identifiers: the sorted identifiers, which `reports["aircraft"]` indexes.
-        callsigns: likewise for `reports["callsign"]`; the last entry is null.
+        callsigns: the callsigns, which `reports["callsign"]` indexes; the last entry is null.
         reports: `[R]` each. The readers' numeric columns, and `row`, the index in the
             input; `interval_s`, the time since the aircraft's previous report; `until_s`,
             the time of its next valid or ground report; and the flags `derived_NAME`.
@@ -81,7 +81,7 @@ class CleanedReports:
 
 
 def clean_reports(reports: pd.DataFrame) -> CleanedReports:
-    """Cleans `reports`, which has the columns of `formats.standardize_reports`."""
+    """Cleans `reports`, which has the columns of `formats.ReportBuilder`."""
     reason_codes = np.zeros(len(reports), np.int8)
     rows, names = _sort_reports(reports)
     rows, identifiers, doubled_names, distant_ids = _filter_reports(rows, names, reason_codes)

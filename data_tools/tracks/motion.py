@@ -101,7 +101,7 @@ def _compute_excess(name: str, stated: np.ndarray, observed: np.ndarray) -> np.n
 
 
 def _find_suspects(rows: Columns, anchors: np.ndarray, last_anchor: np.ndarray) -> np.ndarray:
-    """Returns the airborne rows whose stated motion differs from that of their last step."""
+    """Returns the airborne rows whose stated motion differs from the motion of their last step."""
     suspects = []
     for start in range(0, len(last_anchor), 4 * _CHUNK_ROWS):
         chunk = slice(start, start + 4 * _CHUNK_ROWS)

@@ -38,7 +38,7 @@ class Window:
     """Consecutive minutes, and all the reports of some aircraft that they depend on.
 
     Attributes:
-        reports: as `formats.standardize_reports` returns them.
+        reports: as `formats.ReportBuilder` returns them.
         overlap_count: the number of leading reports that were also in the previous window.
         minutes_s: whole minutes, in Unix seconds.
         simulated: whether the recording has simulated reports, so gaps are not missing data.

@@ -34,7 +34,7 @@ class Table:
     """`B` samples.
 
     Attributes:
-        names: of the `F` factors.
+        names: the names of the `F` factors.
         factors: `[B, F]` finite values.
         level: `[B]` from 1; 0 where there is none.
         num_levels: `C`.

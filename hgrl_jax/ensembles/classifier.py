@@ -28,7 +28,7 @@ def fit(
         config: an instance of a class in `settings`, which determines the model.
         factors: `[N, F]` finite values in any units.
         level: `[N]` integers from 1.
-        key: for the subsets and the initial weights.
+        key: seeds the factor subsets and the initial weights.
         num_levels: `C`; by default the maximum of `level`.
         unlabelled: `[U, F]` additional samples, used if `config.unlabelled` is positive.
         validation: factors and levels on which `bpnn` selects its iteration, instead

@@ -31,8 +31,8 @@ def tune_config(
     Args:
         config: the initial values.
         sets: one training set.
-        state: from `stages.analyze_factors`, which uses no labels.
-        key: for the subsets and the initial weights.
+        state: the result of `stages.analyze_factors`, which uses no labels.
+        key: seeds the factor subsets and the initial weights.
     """
     level = sets.level[0]
     is_held_out = stages.assign_folds(level, _FOLD_COUNT) == np.arange(_FOLD_COUNT)[:, None]

@@ -19,7 +19,7 @@ class Regression(NamedTuple):
     Attributes:
         value: `[S]` predictions.
         thresholds: `[C - 1]` the predictions at which the level changes.
-        scale: that of the logistic error about `value`.
+        scale: the scale of the label's logistic distribution around `value`.
         shares: `[R]` each aircraft's part of `value`, if the model is a sum over aircraft.
     """
 

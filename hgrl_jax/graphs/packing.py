@@ -17,7 +17,7 @@ class EdgeList(NamedTuple):
 
     Attributes:
         senders: `[E]`; entries from `size` on are undefined.
-        receivers: `[E]`, likewise.
+        receivers: `[E]` the destination of each edge, indexed and padded like `senders`.
         size: the number of edges. If it exceeds `E`, the excess edges are missing.
     """
 

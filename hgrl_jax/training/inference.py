@@ -145,7 +145,7 @@ def predict(
 
     Args:
         network: the architecture.
-        variables: its collections; `params` holds `[T, ...]` arrays.
+        variables: the network's variable collections; `params` holds `[T, ...]` arrays.
         graphs: the dataset.
         index: `[S]` graph indices.
         method: the name of a method that maps `PaddedGraphs` to one row per graph.

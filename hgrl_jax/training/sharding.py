@@ -254,7 +254,7 @@ def sum_over_chunks(
 
     Args:
         plan: the layout.
-        function: its result has the structure of `zeros`, and padding adds 0 to it.
+        function: returns a tree with the structure of `zeros`; padding must contribute 0.
         counts: `[B]` the nodes in each graph, ending in a 0.
         index: the graphs, where -1 is padding.
         zeros: the sum of no chunks.

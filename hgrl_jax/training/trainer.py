@@ -33,7 +33,7 @@ class NetworkTrial(NamedTuple):
     Attributes:
         network: the architecture.
         config: the training settings.
-        data: its fold.
+        data: the training and validation data of one fold.
         key: seeds the initialisation and the shuffling.
         log_directory: where to write TensorBoard events; "" for none.
     """

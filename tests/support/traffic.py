@@ -7,6 +7,8 @@ import pandas as pd
 
 from data_tools import pipeline
 from data_tools.config import DataConfig
+from data_tools.readers import formats
+from data_tools.receipt import Receipt
 
 T0 = pd.Timestamp("2024-03-14T10:00:00Z")
 T0_S = int(T0.timestamp())
@@ -50,6 +52,11 @@ def concat_tracks(*flights):
     """Returns `flights` as one recording, sorted by time."""
     tracks = pd.concat(flights).sort_values("timestamp", kind="stable")
     return tracks.reset_index(drop=True)
+
+
+def build_reports(tracks):
+    """Returns the DataFrame `tracks` with the standard columns and units of reports."""
+    return formats.ReportBuilder(DataConfig(), Receipt()).build_reports(tracks)
 
 
 def run_pipeline(tracks, sectors=BOX, **settings):

@@ -51,9 +51,9 @@ def fit_ridge_readout(
     """Fits a ridge regression to `[S]` ratings.
 
     Args:
-        summary: of the rated minutes.
-        value: their ratings.
-        cuts: `[C - 1]` between the levels.
+        summary: `[S, M, K]` the summaries of the rated minutes.
+        value: `[S]` the rating of each minute.
+        cuts: `[C - 1]` the thresholds between the levels.
         reference: summaries of minutes, rated or not, by which columns are standardised.
     """
     member_count, column_count = summary.shape[1:]

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from data_tools import pipeline
 from data_tools.airspace import sectors
 from data_tools.config import DataConfig
-from data_tools.readers import formats
 from data_tools.receipt import Receipt
 from data_tools.snapshots import sector_table, state_table
 from data_tools.tracks import cleaning, windowing
@@ -218,7 +217,7 @@ def build_states(reports, minutes_s):
 @FAST_SETTINGS
 @ANY_SEED
 def test_a_minute_depends_only_on_the_window_before_it(seed):
-    reports = formats.standardize_reports(make_noisy_tracks(seed, 2400), DataConfig())
+    reports = traffic.build_reports(make_noisy_tracks(seed, 2400))
     minutes_s = T0_S + np.arange(1200, 2400, 120)
     windows = [
         reports[reports["time_s"].between(t - cleaning.WINDOW_S, t, inclusive="right")]
@@ -237,8 +236,7 @@ def test_the_table_is_invariant_to_row_order_and_duplicates(seed):
     shuffled = pd.concat([tracks, tracks[::3]]).sample(frac=1, random_state=seed % 99)
     minutes_s = T0_S + np.arange(0, 900, 60)
     expected, actual = (
-        build_states(formats.standardize_reports(rows, DataConfig()), minutes_s)
-        for rows in (tracks, shuffled)
+        build_states(traffic.build_reports(rows), minutes_s) for rows in (tracks, shuffled)
     )
     pd.testing.assert_frame_equal(expected, actual, check_exact=True)
 
@@ -251,7 +249,7 @@ ANY_FLOAT = st.floats() | st.sampled_from([0.0, 0.01, 90.0, 450.0, 35_000.0])
 def test_arbitrary_floats_give_finite_states_and_one_row_per_aircraft(rows):
     names = ["timestamp", "latitude", "longitude", "altitude", *cleaning.MOTION]
     tracks = pd.DataFrame(rows, columns=names).assign(icao24="a")
-    states = build_states(formats.standardize_reports(tracks, DataConfig()), [0, 60, 120, 180])
+    states = build_states(traffic.build_reports(tracks), [0, 60, 120, 180])
     join = sector_table.SectorJoin(sectors.read(DataConfig(sectors=traffic.BOX)))
     (table,) = join.iter_tables(states)
     assert len(table) == 4

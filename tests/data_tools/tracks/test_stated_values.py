@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data_tools.config import DataConfig
-from data_tools.readers import formats, tables
+from data_tools.readers import tables
 from data_tools.simulator import recording, settings
 from data_tools.tracks import cleaning
 from hgrl_jax import errors
@@ -19,7 +18,7 @@ MOTION_COLUMNS = ["groundspeed_kt", "track_deg", "vertical_rate_fpm"]
 
 
 def clean_tracks(tracks):
-    return cleaning.clean_reports(formats.standardize_reports(tracks, DataConfig()))
+    return cleaning.clean_reports(traffic.build_reports(tracks))
 
 
 def make_turn(speed_kt, turn_deg_per_s, step_s, **columns):
