@@ -71,6 +71,12 @@ class Sector:
     hourly_capacity: float = math.nan
     center: str = ""
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sector) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
     @property
     def floor_ft(self) -> float:
         """The lowest floor."""
@@ -223,6 +229,12 @@ class Sector:
         end_s = np.where(np.diff(row, append=-1) != 0, horizon_s, np.roll(start_s, -1))
         has_duration = end_s - start_s > 1e-6
         return row[has_duration], start_s[has_duration], end_s[has_duration]
+
+    @property
+    def _key(self) -> tuple[Any, ...]:
+        """The fields, with None for undeclared settings, since NaN does not equal itself."""
+        values = (getattr(self, name) for name in SETTINGS)
+        return self.name, self.prisms, self.center, *(None if math.isnan(v) else v for v in values)
 
     @functools.cached_property
     def _levels_ft(self) -> list[float]:

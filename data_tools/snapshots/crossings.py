@@ -89,7 +89,11 @@ class CrossingTracker:
         # Keys are relative to an origin in the middle of each flight's range.
         origin_ms = int(minutes_s[0]) * _MS_PER_S - _FLIGHT_STRIDE_MS // 2
         keys = flight * _FLIGHT_STRIDE_MS + (table["time_ms"].to_numpy() - origin_ms)
-        order = np.lexsort((keys, table["minute"], flight))
+        # Within a flight and minute, `_extract_points` is in time order. NumPy sorts narrow
+        # integers by radix.
+        order = np.argsort(table["minute"].to_numpy(), kind="stable")
+        narrow_flight = flight.astype(np.min_scalar_type(len(flight_names)))
+        order = order[np.argsort(narrow_flight[order], kind="stable")]
         # Successive states may be extrapolated from the same report.
         order = order[np.diff(np.maximum.accumulate(keys[order]), prepend=-1) > 0]
         points = {name: table[name].to_numpy()[order] for name in table if name != "flight"}
@@ -128,21 +132,21 @@ def _extract_points(
     ends = state_table.parse_track_ends(states)
     is_aircraft = states["flight"].notna().to_numpy()
     rows = {
-        name: np.append(states[name].to_numpy()[is_aircraft], ends[name].to_numpy(float))
+        name: np.append(ends[name], states[name].to_numpy()[is_aircraft])
         for name in ("report_age_s", "vertical_rate_fpm")
     }
     points = {
-        name: np.append(values, ends[name].to_numpy(float))
+        name: np.append(ends[name], values)
         for name, values in state_table.locate_reports(states).items()
     }
     level_ft = np.round(points["altitude_ft"] / _LEVEL_STEP_FT) * _LEVEL_STEP_FT
     is_level = np.abs(points["altitude_ft"] - level_ft) <= _LEVEL_TOLERANCE_FT
     is_level &= np.abs(rows["vertical_rate_fpm"]) <= _MAX_LEVEL_RATE_FPM
     points["altitude_ft"] = np.where(is_level, level_ft, points["altitude_ft"])
-    points["minute"] = np.append(minute_index[is_aircraft], minute_index[ends.index])
+    points["minute"] = np.append(minute_index[ends.index], minute_index[is_aircraft])
     time_s = minutes_s[points["minute"]] - rows["report_age_s"]
     points["time_ms"] = np.round(time_s * _MS_PER_S).astype(np.int64)
-    flight = pd.concat([states["flight"][is_aircraft], ends["flight"]], ignore_index=True)
+    flight = pd.concat([ends["flight"], states["flight"][is_aircraft]], ignore_index=True)
     return pd.DataFrame({"flight": flight} | points, copy=False)
 
 
@@ -155,11 +159,13 @@ def _find_intervals(points: Columns, sectors: Sequence[volumes.Sector]) -> np.nd
     is_linked = (last > 0) & (keys[last] - keys[last - 1] <= cleaning.FLIGHT_GAP_S * _MS_PER_S)
     # The first point of a track is a segment of 1 ms, so that it can be an entry.
     first = last - is_linked
-    start_keys = keys[first] - ~is_linked
+    top_ft = np.maximum(points["altitude_ft"][first], points["altitude_ft"][last])
+    is_high_enough = top_ft >= min(sector.floor_ft or -np.inf for sector in sectors)
+    first, last = first[is_high_enough], last[is_high_enough]
+    start_keys = keys[first] - (first == last)
     duration_ms = keys[last] - start_keys
-    coordinates = np.stack([points[name] for name in state_table.COORDINATES])
-    start = coordinates[:, first]
-    step = coordinates[:, last] - start
+    start = np.stack([points[name][first] for name in state_table.COORDINATES])
+    step = np.stack([points[name][last] for name in state_table.COORDINATES]) - start
     step[1] = geodesy.wrap_deg(step[1])
     is_long = np.abs(step[:2]).max(axis=0) > _MAX_INDEXED_SPAN_DEG
     midpoints = position_index.PositionIndex(*np.where(is_long, np.nan, start[:2] + step[:2] / 2))
@@ -167,7 +173,7 @@ def _find_intervals(points: Columns, sectors: Sequence[volumes.Sector]) -> np.nd
 
     def intersect_sector(column: int) -> np.ndarray:
         index = np.append(midpoints.find_near(sectors[column], _INDEX_MARGIN_NM), long_index)
-        row, fractions = sectors[column].clip_segments(start[:, index], step[:, index])
+        row, fractions = sectors[column].clip_segments(start.take(index, 1), step.take(index, 1))
         index = index[row]
         bounds = start_keys[index] + np.round(fractions * duration_ms[index]).astype(np.int64)
         return np.vstack([np.full(len(index), column), bounds])[:, bounds[0] < bounds[1]]

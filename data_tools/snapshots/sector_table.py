@@ -1,7 +1,7 @@
 """Builds the snapshot table by joining the state table with sectors."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -90,24 +90,10 @@ class _Traffic:
         return index[is_near & (altitude_ft <= sector.ceiling_ft + MARGIN_FT)]
 
 
-def flag_entries(
-    sector: volumes.Sector, states: pd.DataFrame | Mapping[str, np.ndarray]
-) -> np.ndarray:
-    """Flags the rows of `states` that are inside `sector`, unless their previous state was.
-
-    In the minutes that have data, this is the snapshot table's `entered`.
-    """
-    inside = sector.contains(*(np.asarray(states[name]) for name in state_table.COORDINATES))
-    return _flag_entries(sector, states, inside)
-
-
-def _flag_entries(
-    sector: volumes.Sector, states: pd.DataFrame | Mapping[str, np.ndarray], inside: np.ndarray
-) -> np.ndarray:
+def _flag_entered(sector: volumes.Sector, rows: Columns, inside: np.ndarray) -> np.ndarray:
+    """Flags the `rows` that are `inside` the `sector`, unless their previous state was."""
     entered = inside.copy()
-    entered[inside] = ~sector.contains(
-        *(np.asarray(states[n])[inside] for n in state_table.PREVIOUS)
-    )
+    entered[inside] = ~sector.contains(*(rows[name][inside] for name in state_table.PREVIOUS))
     return entered
 
 
@@ -177,7 +163,7 @@ def _compute_sector_rows(sector: volumes.Sector, traffic: _Traffic) -> Columns:
     position = np.stack([rows[name] for name in columns.STATE[:3]])
     velocity = volumes.convert_velocity_per_second(*(rows[name] for name in columns.STATE[3:]))
     output = {name: rows[name] for name in _COMPUTED_COLUMNS}
-    output["inside"], output["entered"] = inside, _flag_entries(sector, rows, inside)
+    output["inside"], output["entered"] = inside, _flag_entered(sector, rows, inside)
     output["inside_ahead"] = sector.contains_nm(position + columns.HORIZON_S * velocity)
     output["entry_s"], output["exit_s"] = sector.predict_entry_and_exit_s(
         position, velocity, inside

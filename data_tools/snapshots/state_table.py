@@ -27,7 +27,8 @@ _NUMERIC_COLUMNS = (
     "report_age_s",  # the age of the position from which the state is extrapolated
 )
 # In the first row of a minute, the reports that start or end a track and are in no state, as a
-# JSON list of `_END_FIELDS`; else null. A track that has ended has no row to hold its last report.
+# JSON list of `_END_FIELDS` in time order for each flight; else null. They share a row because a
+# track that has ended has none of its own.
 TRACK_ENDS = "track_ends"
 _END_FIELDS = ("flight", "report_age_s", *COORDINATES, "vertical_rate_fpm")
 COLUMNS = (
@@ -89,12 +90,14 @@ def fill_track_ends(table: pd.DataFrame, ends: pd.DataFrame, earlier: pd.DataFra
     A report is omitted unless its flight has a state in that minute or the one before, in `table`
     or in `earlier`, the argument of `fill_previous`. So duplicate tracks stay removed.
     """
-    keys = ["time", "flight"]
-    tracked = pd.concat([earlier, table[keys]])[keys]
-    tracked = tracked[tracked["flight"].isin(ends["flight"])]
-    later = tracked.assign(time=tracked["time"] + pd.Timedelta(seconds=_MINUTE_S))
-    ends = ends.merge(pd.concat([tracked, later]).drop_duplicates())
-    ends = ends.sort_values([*keys, "report_age_s"])
+    parts = [part[["time", "flight"]] for part in (ends, earlier, table) if "time" in part]
+    tracked = pd.concat(parts, ignore_index=True)
+    minute = times.to_epoch_seconds(tracked["time"]).astype(np.int64) // _MINUTE_S
+    keys = pd.factorize(tracked["flight"])[0] * 2**32 + minute
+    end_keys, state_keys = keys[: len(ends)], pd.Index(keys[len(ends) :])
+    matched = state_keys[state_keys.isin(np.append(end_keys, end_keys - 1))]
+    ends = ends[np.isin(end_keys, matched) | np.isin(end_keys - 1, matched)]
+    ends = ends.sort_values(["time", "flight", "report_age_s"], ascending=[True, True, False])
     records = ends[list(_END_FIELDS)].round(6).to_numpy(object)
     rows, starts = np.unique(table["time"].searchsorted(ends["time"]), return_index=True)
     texts = [json.dumps(part.tolist()) for part in np.split(records, starts)[1:]]
