@@ -16,13 +16,14 @@ import pandas as pd
 from data_tools import config as data_config
 from data_tools import pipeline, receipt
 from experiments.cli import flag_checks
-from experiments.inference import rating
-from experiments.planning import settings as plan_settings
+from experiments.commands import rate as rate_command
+from experiments.load import settings as plan_settings
 from hgrl_jax import trained
 from hgrl_jax.forecasting import horizons as forecast_horizons
 from hgrl_jax.forecasting import weights
-lazy from experiments.forecasting import command, snapshots
-lazy from experiments.planning import planner
+lazy from experiments.commands import forecast as forecast_command
+lazy from experiments.load import capacity as capacity_tables
+lazy from experiments.load import planner
 
 Path = str | os.PathLike[str]
 
@@ -34,6 +35,7 @@ def rate(
     *,
     instructions: pd.DataFrame | Path | None = None,
     drivers: int = flag_checks.DRIVERS,
+    overload: Sequence[str] | str = plan_settings.OVERLOAD,
     **data_options: Any,
 ) -> pd.DataFrame:
     """Returns the rows of `python -m experiments.rate`: one for each sector-minute.
@@ -46,6 +48,7 @@ def rate(
         instructions: the controller's log, for a model that was trained with one.
         drivers: the maximum number of aircraft listed per minute; 0 is faster and omits
             the columns `drivers` and `why`.
+        overload: the criteria of an overload: `load`, `limits` or both.
         **data_options: other flags of the command, such as `units="si"`.
 
     Returns:
@@ -54,15 +57,10 @@ def rate(
     flag_checks.check_drivers(drivers)
     if model is not None and not isinstance(model, trained.Trained):
         model = trained.load(model)
-    input_receipt = receipt.Receipt()
-    for warning in rating.list_model_warnings(model):
-        input_receipt.add_note("Warning", warning)
     with _open_inputs(tracks, sectors, data_options, instructions) as (config, frame):
-        config = rating.resolve_data_config(config, model, frame)
-        iter_tables = snapshots.iter_tables if rating.needs_forecast(model) else pipeline.pieces
-        tables = iter_tables(config, input_receipt, frame)
-        parts = [rated.rows for rated in rating.rate_tables(tables, model, drivers)]
-    return _attach_receipt(pd.concat(parts, ignore_index=True), input_receipt)
+        session = rate_command.Session(config, model, drivers, _format_option(overload), frame)
+        rows = pd.concat(session.iter_rows(session.rated), ignore_index=True)
+    return _attach_receipt(rows, session.receipt)
 
 
 def forecast(
@@ -71,6 +69,7 @@ def forecast(
     model: Path | None = None,
     *,
     horizons: Sequence[int] | int | str = forecast_horizons.DEFAULT_HORIZONS_MIN,
+    overload: Sequence[str] | str = plan_settings.OVERLOAD,
     **data_options: Any,
 ) -> pd.DataFrame:
     """Returns the rows of `python -m experiments.forecast`: one per minute, sector and horizon.
@@ -80,6 +79,7 @@ def forecast(
         sectors: parsed GeoJSON, or a value of `--sectors`.
         model: the `forecaster.npz` of a `--config=pretrain` run; by default the shipped one.
         horizons: minutes ahead, each from 1 to 30.
+        overload: the criteria of an overload: `load`, `limits` or both.
         **data_options: other flags of the command, such as `units="si"`.
 
     Returns:
@@ -87,7 +87,9 @@ def forecast(
     """
     horizons_min = forecast_horizons.parse_horizons(horizons)
     with _open_inputs(tracks, sectors, data_options) as (config, frame):
-        session = command.Session(config, model or weights.PRETRAINED, horizons_min)
+        session = forecast_command.Session(
+            config, model or weights.PRETRAINED, horizons_min, _format_option(overload)
+        )
         state_tables = pipeline.iter_state_tables(config, session.receipt, frame)
         rows = pd.concat(session.iter_rows(state_tables), ignore_index=True)
     return _attach_receipt(rows, session.receipt)
@@ -106,24 +108,30 @@ def plan(
     Returns:
         The rows, with the receipt in `attrs["receipt"]`.
     """
-    values = {
-        name: _format_option(options.pop(name)) for name in plan_settings.HELP if name in options
-    }
-    settings = plan_settings.PlanSettings(**values)
-    with _open_inputs(tracks, sectors, options) as (config, frame):
-        result = planner.make_plan(config, settings, frame)
+    result = _make_plan(tracks, sectors, options)
     return _attach_receipt(result.scheme.rows, result.receipt)
 
 
 def capacity(
-    tracks: pd.DataFrame | Path, sectors: Mapping[str, Any] | Path, **data_options: Any
+    tracks: pd.DataFrame | Path, sectors: Mapping[str, Any] | Path, **options: Any
 ) -> pd.DataFrame:
     """Returns the table of `python -m experiments.plan --capacity`: a row for each sector.
 
-    `tracks`, `sectors` and `data_options` are as for `plan`, and so is `attrs["receipt"]`.
+    `tracks`, `sectors` and `options` are as for `plan`, and so is `attrs["receipt"]`.
     """
-    with _open_inputs(tracks, sectors, data_options) as (config, frame):
-        return _attach_receipt(*planner.measure_capacity(config, frame))
+    result = _make_plan(tracks, sectors, options)
+    del result.receipt.notes["Candidates"]
+    return _attach_receipt(capacity_tables.build_capacity_table(result), result.receipt)
+
+
+def _make_plan(
+    tracks: pd.DataFrame | Path, sectors: Mapping[str, Any] | Path, options: dict[str, Any]
+) -> planner.Plan:
+    values = {
+        name: _format_option(options.pop(name)) for name in plan_settings.HELP if name in options
+    }
+    with _open_inputs(tracks, sectors, options) as (config, frame):
+        return planner.make_plan(config, plan_settings.PlanSettings(**values), frame)
 
 
 def _format_option(value: Any) -> Any:

@@ -7,40 +7,34 @@
 The receipt scores the forecasts against what followed, beside persistence.
 """
 
-import os
-
 from absl import flags
 
 from data_tools import cli
 from experiments.cli import flag_checks
-from hgrl_jax import errors
+from experiments.load import settings
 from hgrl_jax.forecasting import horizons, weights
 lazy from experiments.cli import runtime
-lazy from experiments.forecasting import command
+lazy from experiments.commands import forecast
 
 
 def main() -> None:
     """Validates the flags before importing JAX, then forecasts the tracks."""
     config, options = cli.get_data_config(), flags.FLAGS
     horizons_min = horizons.parse_horizons(options.horizons)
-    if options.model != weights.PRETRAINED and not os.path.isfile(options.model):
-        raise errors.InputError(
-            f"--model is {options.model!r}; use the forecaster.npz of a --config=pretrain run."
-        )
+    settings.parse_criteria(options.overload)
     flag_checks.check_files(config, options.model, options.out, options.report)
     flag_checks.check_feed(config, options.out, options.report)
     runtime.configure_jax()
-    command.run_command(
-        config, options.model, horizons_min, options.out, options.report, options.wait_s
-    )
+    session = forecast.Session(config, options.model, horizons_min, options.overload)
+    forecast.run_command(session, config, options.out, options.report, options.wait_s)
 
 
 if __name__ == "__main__":
     cli.define_data_flags(skip=("ratings", "num_levels", "minute_means", "instructions"))
     default_horizons = ",".join(map(str, horizons.DEFAULT_HORIZONS_MIN))
     cli.define_flag("horizons", default_horizons, "Minutes ahead, each from 1 to 30.")
-    cli.define_flag("model", weights.PRETRAINED, "The forecaster.npz of a --config=pretrain run.")
+    cli.define_flag("model", weights.PRETRAINED, settings.HELP["model"])
     cli.define_flag("out", "", "A .csv, .csv.gz or .parquet file, or - for stdout.")
     cli.define_flag("report", "", "An .html page that draws forecasts against what followed.")
-    flag_checks.define_wait_flag()
+    flag_checks.define_load_flags()
     cli.run(main)

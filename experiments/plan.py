@@ -7,18 +7,16 @@
 """
 
 import dataclasses
-import sys
 
 from absl import flags
 
 from data_tools import cli, files
 from data_tools.config import STREAM
 from experiments.cli import flag_checks
-from experiments.planning import settings
+from experiments.load import settings
 from hgrl_jax import errors
-from hgrl_jax.io import atomic
 lazy from experiments.cli import runtime
-lazy from experiments.planning import planner, report, summaries
+lazy from experiments.commands import plan
 
 
 def main() -> None:
@@ -29,25 +27,18 @@ def main() -> None:
     )
     if config.tracks == STREAM:
         raise errors.InputError("plan needs a recording; save the feed and pass it to --tracks.")
-    flag_checks.check_files(config, table=options.out or options.capacity, page=options.report)
+    outputs = options.out, options.capacity, options.report, options.calibrate
+    inputs = [config.tracks, config.sectors, options.model]
+    if options.calibrate and not options.calibrate.lower().endswith((".geojson", ".json")):
+        raise errors.InputError(f"--calibrate is {options.calibrate!r}; use a .geojson file.")
+    flag_checks.check_inputs(config, options.model)
+    for table in (options.out, options.capacity):
+        flag_checks.check_table(table)
+    files.check_outputs(inputs, options.out or options.capacity, options.report, options.calibrate)
     if options.out and options.capacity:
-        flag_checks.check_files(config, table=options.capacity, page=options.report)
-        files.check_outputs([], options.out, model=options.capacity)
+        files.check_outputs(inputs, options.capacity, options.report, options.out)
     runtime.configure_jax()
-    if options.out or options.report:
-        plan = planner.make_plan(config, plan_settings)
-        capacity = summaries.build_capacity_table(plan.recording) if options.capacity else None
-        receipt = plan.receipt
-    else:
-        capacity, receipt = planner.measure_capacity(config)
-    if options.out:
-        files.write_tables([plan.scheme.rows], options.out)
-    if capacity is not None:
-        files.write_tables([capacity], options.capacity)
-    if options.report:
-        with atomic.write_atomically(options.report) as temporary_path:
-            temporary_path.write_text(report.render_page(plan), "utf-8")
-    print(receipt, file=sys.stderr if STREAM in (options.out, options.capacity) else sys.stdout)
+    plan.run_command(config, plan_settings, *outputs)
 
 
 if __name__ == "__main__":
@@ -55,6 +46,9 @@ if __name__ == "__main__":
     cli.define_flag("out", "", "The scheme: a .csv, .csv.gz or .parquet file, or - for stdout.")
     cli.define_flag("capacity", "", "A table of each sector's capacity figures; as for --out.")
     cli.define_flag("report", "", "A printable .html page, with no tracks in it.")
+    cli.define_flag(
+        "calibrate", "", "A .geojson file: the sectors, with limits fitted to the traffic."
+    )
     for field in dataclasses.fields(settings.PlanSettings):
         cli.define_flag(field.name, field.default, settings.HELP[field.name])
     cli.run(main)

@@ -34,19 +34,24 @@ def predict_conflicts(pair: geometry.Pairs) -> jax.Array:
     return pair.mask & is_close & (jnp.abs(pair.dz_ft) < SAME_LEVEL_FT)
 
 
-def compute_pair_terms(aircraft: geometry.Aircraft) -> jax.Array:
-    """Returns `[..., N, 5]` bool: the two proximity and three conflict terms of `aircraft`."""
-    pair = geometry.compute_pairs(aircraft)
+def flag_pair_conditions(pair: geometry.Pairs) -> list[jax.Array]:
+    """Flags each `pair` that is within 5 NM, within 10 NM, and in each conflict band."""
     range_nm2 = geometry.compute_range_squared_nm2(pair)
     distance_nm2 = range_nm2 + (pair.dz_ft / units.FT_PER_NM) ** 2
-    under_5, under_10 = (
-        jnp.any(pair.mask & (distance_nm2 < limit**2), axis=-1) for limit in (5, 10)
-    )
     conflict = predict_conflicts(pair)
-    bands = [
-        jnp.any(conflict & (low**2 <= range_nm2) & (range_nm2 < high**2), axis=-1)
-        for low, high in CONFLICT_BANDS_NM
+    return [
+        *(pair.mask & (distance_nm2 < limit**2) for limit in (5, 10)),
+        *(
+            conflict & (low**2 <= range_nm2) & (range_nm2 < high**2)
+            for low, high in CONFLICT_BANDS_NM
+        ),
     ]
+
+
+def compute_pair_terms(aircraft: geometry.Aircraft) -> jax.Array:
+    """Returns `[..., N, 5]` bool: the two proximity and three conflict terms of `aircraft`."""
+    conditions = flag_pair_conditions(geometry.compute_pairs(aircraft))
+    under_5, under_10, *bands = (jnp.any(condition, axis=-1) for condition in conditions)
     return jnp.stack([under_5, under_10 & ~under_5, *bands], axis=-1)
 
 
@@ -103,13 +108,6 @@ def weight_terms[Array: (np.ndarray, jax.Array)](terms: Array) -> Array:
     return terms @ np.array(list(WEIGHTS.values())) / 100
 
 
-def compute_shares(table: minutes.Minutes) -> np.ndarray:
-    """Returns `[R]` each aircraft's share of the dynamic density of `table`; 0 outside."""
-    shares = np.zeros(len(table.rows["inside"]))
-    shares[table.rows["inside"]] = weight_terms(table.inside().map_rows(compute_present_terms))
-    return shares
-
-
 def compute_mean_overload_density(table: minutes.Minutes, weights: np.ndarray) -> np.ndarray:
     """Returns `[B]` the density at a load of 1, if aircraft contribute by `[R]` `weights`.
 
@@ -122,16 +120,6 @@ def compute_mean_overload_density(table: minutes.Minutes, weights: np.ndarray) -
     load = table.sum_by_minute(weights / overload_density)
     default = levels.compute_overload_density(table.constants["floor_ft"].astype(float), reference)
     return np.divide(table.sum_by_minute(weights), load, out=default, where=load > 0)
-
-
-def compute_load(table: minutes.Minutes, shares: np.ndarray | None = None) -> np.ndarray:
-    """Returns `[B]` the load of `table` on the common scale; NaN for a minute without data.
-
-    `shares` may give the result of `compute_shares`, to avoid computing it again.
-    """
-    shares = compute_shares(table) if shares is None else shares
-    load = table.sum_by_minute(shares) / compute_mean_overload_density(table, shares)
-    return np.where(table.constants["has_data"], load, np.nan)
 
 
 def proxy(table: minutes.Minutes) -> np.ndarray:

@@ -8,6 +8,8 @@ from hgrl_jax import errors
 
 # Levels 2, 3 and 4 of the common scale begin at these loads. A load of 1 or more is an overload.
 LOAD_CUTS = np.array([1, 2, 3]) / 3
+# A load this far below a cut is on it, whatever the order of summation.
+LOAD_TOLERANCE = 1e-6
 # Level 4 begins at this multiple of the reference density.
 OVERLOAD_RATIO = 2.25
 # The default reference: terminal traffic scores about four times as much as en-route traffic.
@@ -64,4 +66,4 @@ def compute_overload_density(altitude_ft: Any, reference_density: Any) -> Any:
 
 def assign_load_levels(load: np.ndarray) -> np.ndarray:
     """Returns the level, 1 to 4, of each `load` on the common scale; 1 for NaN."""
-    return 1 + np.sum(np.asarray(load)[..., None] >= LOAD_CUTS - 1e-6, axis=-1)
+    return 1 + np.sum(np.asarray(load)[..., None] >= LOAD_CUTS - LOAD_TOLERANCE, axis=-1)

@@ -9,6 +9,7 @@ from hgrl_jax import columns, density, errors, levels, minutes, models
 from hgrl_jax.evaluation import calibration, decisions, familiarity
 from hgrl_jax.forecasting import weights
 from hgrl_jax.io import atomic, npz
+from hgrl_jax.load import scenarios
 from hgrl_jax.models import base, pretrained
 
 FORMAT_VERSION = 2
@@ -48,8 +49,15 @@ class Trained:
         return self.labels == "proxy" and models.get(self.name).predict_values is not None
 
     @property
+    def is_forecaster(self) -> bool:
+        """Whether the model gives a forecaster's own prediction, with nothing fitted."""
+        return "forecaster" in self.provenance
+
+    @property
     def source(self) -> str:
         """A description of the model, its labels and its training traffic."""
+        if self.provenance.get("forecaster", weights.PRETRAINED) != weights.PRETRAINED:
+            return "the two-minute forecast of your own forecaster"
         suffix = " in a quick run" if self.provenance.get("quick") else ""
         return f"{self.name} trained on {self.labels} labels of {self.traffic} traffic{suffix}"
 
@@ -134,19 +142,29 @@ def predict_load(model: Trained, table: minutes.Minutes) -> LoadPrediction:
     predict_values = models.get(model.name).predict_values
     if predict_values is None or not model.has_common_scale:
         raise errors.InputError(f"{model.source} does not predict a load. Use trained.predict.")
-    regression = predict_values(model.config, model.state, _encode_samples(model, table))
-    shares = regression.shares
-    if shares is None:
-        shares = density.compute_shares(table) + table.rows["inside_ahead"]
-    load, prediction = decisions.convert_to_load(
-        regression,
-        model.cuts,
-        model.calibration.temperature,
-        density.compute_mean_overload_density(table, shares),
-    )
+    samples, shares = _encode_samples(model, table), None
+    if not model.is_forecaster:
+        regression = predict_values(model.config, model.state, samples)
+        if (contributions := (shares := regression.shares)) is None:
+            contributions = scenarios.measure_minutes(table)[1] + table.rows["inside_ahead"]
+        load, prediction = decisions.convert_to_load(
+            regression,
+            model.cuts,
+            model.calibration.temperature,
+            density.compute_mean_overload_density(table, contributions),
+        )
+    else:
+        load, prediction = pretrained.predict_forecast_load(table)
     mask = flag_predictable(model, table)
     prediction = mask_prediction(model, prediction, mask)
-    return LoadPrediction(np.where(mask, load, np.nan), prediction, regression.shares)
+    return LoadPrediction(np.where(mask, load, np.nan), prediction, shares)
+
+
+def get_forecaster(model: Trained | None) -> atomic.PathLike | None:
+    """Returns the path of the weights whose forecasts `model` reads; None if it reads none."""
+    if model is None or not models.get(model.name).needs_forecast:
+        return None
+    return model.provenance.get("forecaster", weights.PRETRAINED)
 
 
 def save(model: Trained, path: atomic.PathLike) -> None:
@@ -166,20 +184,24 @@ def save(model: Trained, path: atomic.PathLike) -> None:
     )
 
 
-def _build_pretrained() -> Trained:
-    """Returns the model whose prediction is the shipped forecaster's, with nothing fitted."""
+def _wrap_forecaster(path: atomic.PathLike) -> Trained:
+    """Returns the model whose prediction is that of the forecaster at `path`, unfitted."""
     name, altitude_ft = weights.PRETRAINED, np.array(35_000.0)
     cuts = levels.LOAD_CUTS * levels.compute_overload_density(altitude_ft, np.nan)
-    state, inputs = pretrained.make_default_state(cuts), {"minute_means": False}
-    config = models.default_config(name)
-    return Trained(name, config, state, cuts, calibration.Calibration(), "proxy", "real", inputs)
+    fields = models.default_config(name), pretrained.make_default_state(cuts), cuts
+    inputs, provenance = {"minute_means": False}, {"forecaster": str(path)}
+    return Trained(
+        name, *fields, calibration.Calibration(), "proxy", "real", inputs, provenance=provenance
+    )
 
 
 def load(path: atomic.PathLike) -> Trained:
-    """Reads the model file at `path`; `pretrained` names the shipped forecaster."""
+    """Reads the model or the forecaster at `path`; `pretrained` names the shipped forecaster."""
     if path == weights.PRETRAINED:
-        return _build_pretrained()
+        return _wrap_forecaster(path)
     arrays, header = npz.load(path)
+    if "forecaster_version" in header:
+        return _wrap_forecaster(path)
     version = header.pop("format_version", None)
     if version is None:
         raise errors.InputError(f"{path} is not a model file; pass a run's model.npz.")

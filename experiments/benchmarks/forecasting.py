@@ -11,10 +11,9 @@ from collections.abc import Callable
 import pandas as pd
 
 from data_tools import config, pipeline, samples
-from data_tools.airspace import sectors
 from data_tools.receipt import Receipt
 from experiments.benchmarks import timing
-from experiments.forecasting import forecaster
+from experiments.load import airspace, forecaster, settings
 from hgrl_jax.forecasting import history, horizons, weights
 
 # 190 boxes that tile the United States above FL245.
@@ -41,17 +40,19 @@ def time_usa_minute() -> timing.Result:
     """
     states = pd.concat(pipeline.iter_state_tables(config.DataConfig("usa"), Receipt()))
     tables = [table for _, table in states.dropna(subset="flight").groupby("time")]
-    airspaces, horizons_min = (
-        sectors.read(config.DataConfig(sectors=_SECTORS)),
-        horizons.DEFAULT_HORIZONS_MIN,
+    groups = airspace.read_sectors(
+        config.DataConfig(sectors=_SECTORS), settings.OVERLOAD, Receipt()
     )
-    model = forecaster.Forecaster(airspaces, weights.load_weights(), horizons_min)
-    model.summariser.sampler.append_states(history.History.from_table(pd.concat(tables[:200])))
+    names, horizons_min = [s.name for s in groups.sectors], horizons.DEFAULT_HORIZONS_MIN
+    model = forecaster.Forecaster(
+        groups, forecaster.load_predictor(weights.PRETRAINED), horizons_min
+    )
+    model.sampler.append_states(history.History.from_table(pd.concat(tables[:200])))
     durations_s = []
     for table in tables[200:217]:
         start_s = time.perf_counter()
         for forecasts in model.iter_forecasts(table):
-            forecaster.build_rows(forecasts, airspaces, horizons_min)
+            forecaster.build_rows(forecasts, names, horizons_min)
         durations_s.append(time.perf_counter() - start_s)
     return timing.Result(
         max(durations_s[1:]), durations_s[0] - statistics.median(durations_s[1:]), {}

@@ -11,7 +11,7 @@ import numpy as np
 from data_tools import config, samples
 from data_tools.receipt import Receipt
 from experiments.benchmarks import timing
-from experiments.planning import airspace
+from experiments.load import airspace, settings
 from hgrl_jax.planning import objectives, optimizer
 
 # The two halves of the Swiss sample, in seven layers each.
@@ -38,7 +38,9 @@ def time_plan_command() -> timing.Result:
 
 def time_optimizer() -> timing.Result:
     """Times the optimiser alone, on random loads in 288 periods."""
-    diagram = airspace.read_airspace(config.DataConfig(sectors=_SECTORS), "", Receipt()).diagram
+    diagram = airspace.read_airspace(
+        config.DataConfig(sectors=_SECTORS), settings.PlanSettings(), Receipt()
+    ).diagram
     demand = 1 + np.sin(np.linspace(0, 2 * np.pi, 288))[:, None]
     load = demand * np.random.default_rng(0).gamma(4, 0.05, (288, 14)) @ diagram.groups.T
     arguments = diagram, load >= 1, np.full(288, 5), objectives.Objective(), load

@@ -4,6 +4,7 @@ import os
 
 from data_tools import cli, files, samples
 from data_tools.config import STREAM, DataConfig
+from experiments.load import settings
 from hgrl_jax import errors
 
 DRIVERS = 3
@@ -12,8 +13,9 @@ MAX_MINUTES = 2_000
 _HEADER_START = b"time,sector,"
 
 
-def define_wait_flag() -> None:
-    """Defines `--wait_s`, for the commands that read a live feed."""
+def define_load_flags() -> None:
+    """Defines `--overload` and `--wait_s`, for the commands that read a live feed."""
+    cli.define_flag("overload", settings.OVERLOAD, settings.HELP["overload"])
     description = (
         "With --tracks=-, which reads JSON lines from standard input: the seconds "
         "that a minute stays open for out-of-order reports."
@@ -48,14 +50,24 @@ def check_feed(config: DataConfig, table: str, page: str) -> None:
 
 def check_files(config: DataConfig, model: str = "", table: str = "", page: str = "") -> None:
     """Validates the input paths in `config` and `model`, and the outputs `table` and `page`."""
+    check_inputs(config, model)
+    check_table(table)
+    files.check_outputs([config.tracks, config.sectors, config.instructions, model], table, page)
+
+
+def check_inputs(config: DataConfig, model: str) -> None:
+    """Raises `InputError` unless `config` names its inputs, and `model` is empty or exists."""
     if not config.tracks:
         raise errors.InputError("No tracks were given; set --tracks=FILE.")
     if config.tracks in (STREAM, *samples.TRACKS) and not config.sectors:
         raise errors.InputError("No sectors were given; set --sectors=FILE.")
     if model not in ("", "pretrained") and not os.path.isfile(model):
         raise errors.InputError(
-            f"--model is {model!r}; use the model.npz of a run directory, or pretrained."
+            f"--model is {model!r}; use the model.npz or forecaster.npz of a run, or pretrained."
         )
+
+
+def check_table(table: str) -> None:
+    """Raises `InputError` if the output path `table` is that of a page."""
     if table.lower().endswith(files.PAGE_SUFFIXES):
         raise errors.InputError(f"--out is {table!r}; write the page with --report=FILE.html.")
-    files.check_outputs([config.tracks, config.sectors, config.instructions, model], table, page)

@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 
 from data_tools import config as data_settings
-from data_tools import pipeline, samples, stored
+from data_tools import samples, stored
 from data_tools.airspace import sectors
 from data_tools.annotations import ratings
 from data_tools.receipt import Receipt
 from experiments.datasets import digests
-from hgrl_jax import density, errors, levels, minutes
+from experiments.load import sources
+from hgrl_jax import columns, density, errors, levels, minutes
 from hgrl_jax.evaluation import splits
+from hgrl_jax.io import atomic
 from hgrl_jax.models import base
-lazy from experiments.forecasting import snapshots as forecast_snapshots
 
 type Outlines = dict[str, list[np.ndarray]]
 
@@ -64,10 +65,13 @@ class Dataset:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """A hash of every column of the snapshots, and of the labels."""
+        """A hash of the labels, and of every column of the snapshots that training reads."""
         table, digest = self.minutes, hashlib.sha256(f"{self.labels}{self.num_levels}".encode())
         parts = [table.time_s, table.sector, table.counts, self.value, self.span_s]
-        for part in (*parts, *table.constants.values(), *table.rows.values()):
+        # Run directories of version 0.2 store hashes without these, which only decide overload.
+        excluded = (columns.ENTRIES, *columns.LIMITS)
+        parts += [values for name, values in table.constants.items() if name not in excluded]
+        for part in (*parts, *table.rows.values()):
             if part is not None:
                 values = part.astype(object) if part.dtype.kind == "U" else part.ravel()
                 digest.update(pd.util.hash_array(values).data)
@@ -112,17 +116,18 @@ def read_outlines(data: data_settings.DataConfig) -> Outlines:
 
 
 def _read_traffic(
-    data: data_settings.DataConfig, with_forecast: bool
+    data: data_settings.DataConfig, forecaster: atomic.PathLike | None
 ) -> tuple[pd.DataFrame, str, Outlines]:
     """Returns the snapshot table, receipt and sector outlines of `data`."""
     receipt = Receipt()
-    iter_tables = forecast_snapshots.iter_tables if with_forecast else pipeline.pieces
-    table = pd.concat(iter_tables(data, receipt), ignore_index=True)
+    table = pd.concat(
+        sources.iter_snapshot_tables(data, receipt, None, forecaster), ignore_index=True
+    )
     return table, str(receipt), read_outlines(data)
 
 
 def _read_recordings(
-    data: data_settings.DataConfig, entries: Sequence[str], with_forecast: bool
+    data: data_settings.DataConfig, entries: Sequence[str], forecaster: atomic.PathLike | None
 ) -> tuple[pd.DataFrame, str, Outlines, dict[str, str]]:
     """Joins `_read_traffic` of `entries`, and also returns the entry of each sector.
 
@@ -139,7 +144,7 @@ def _read_recordings(
                 "it with python -m data_tools.prepare --tracks=FILE --sectors=FILE --out=FILE."
             )
         entry_data = dataclasses.replace(data, tracks=entry, sectors=entry if is_sample else "")
-        table, receipt, outlines = _read_traffic(entry_data, with_forecast)
+        table, receipt, outlines = _read_traffic(entry_data, forecaster)
         names = {n: f"{entry}/{n}" if n in recordings else n for n in table["sector"].unique()}
         tables.append(table.assign(sector=table["sector"].map(names).astype("str")))
         receipts.append(receipt)
@@ -173,23 +178,21 @@ def read(
     proxy_levels: int = 4,
     recordings: Sequence[str] = (),
     *,
-    with_forecast: bool = False,
+    forecaster: atomic.PathLike | None = None,
 ) -> Dataset:
     """Returns every sector-minute of `data`, or of `recordings`; unobserved ones have no label.
 
-    `proxy_levels` applies if `data` sets neither ratings nor `num_levels`. `with_forecast`
-    adds the columns that a model with `needs_forecast` reads.
+    `proxy_levels` applies if `data` sets neither ratings nor `num_levels`. `forecaster` is
+    the path of the weights whose forecasts are added, if any.
     """
     table, receipt, outlines, sector_recordings = (
-        _read_recordings(data, recordings, with_forecast)
+        _read_recordings(data, recordings, forecaster)
         if recordings
-        else (*_read_traffic(data, with_forecast), {})
+        else (*_read_traffic(data, forecaster), {})
     )
     snapshots = minutes.Minutes.from_table(table)
     coverage = pd.Series(snapshots.constants["has_data"]).groupby(snapshots.sector).mean()
     paths = recordings or (data.tracks, "" if data.sectors in samples.SECTORS else data.sectors)
-    if with_forecast and "usa" in paths:
-        receipt += "\nWarning      the forecaster trained on usa, except sectors [H-N][3-6]"
     loaded = Dataset(
         "",
         snapshots,

@@ -10,10 +10,14 @@ import pandas as pd
 from data_tools import samples, stored
 from data_tools.config import STREAM, DataConfig
 from data_tools.readers import times
-from experiments.inference import explanations
-from hgrl_jax import density, errors, levels, minutes, models, trained
+from data_tools.receipt import Receipt
+from experiments.inference import causes, explanations
+from experiments.load import settings
+from hgrl_jax import errors, levels, minutes, models, trained
 from hgrl_jax.evaluation import calibration, familiarity
 from hgrl_jax.explanation import attribution, encounters
+from hgrl_jax.load import overload as overloads
+from hgrl_jax.load import scenarios
 
 NO_DATA = "no data"
 NO_LOG = "no instruction log"
@@ -40,14 +44,14 @@ class RatedMinutes:
         traffic: their snapshots.
         pairs: the pairs that `converging_pairs` counts.
         drivers: rows of `traffic`, sorted by minute and then by descending effect.
-        named: the rows of `traffic` that `drivers` or `why` names.
+        explained_rows: the rows of `traffic` that `drivers` or `why` names.
     """
 
     rows: pd.DataFrame
     traffic: minutes.Minutes
     pairs: encounters.Encounters
     drivers: np.ndarray
-    named: np.ndarray
+    explained_rows: np.ndarray
 
 
 def resolve_data_config(
@@ -83,18 +87,18 @@ def list_model_warnings(model: trained.Trained | None) -> list[str]:
     return [f"The source of {model.name} has changed since this model was trained; retrain it."]
 
 
-def needs_forecast(model: trained.Trained | None) -> bool:
-    """Returns whether `model` reads the tables of `experiments.forecasting.snapshots`."""
-    return model is not None and models.get(model.name).needs_forecast
-
-
 def rate_tables(
-    tables: Iterable[pd.DataFrame], model: trained.Trained | None, max_drivers: int
+    tables: Iterable[pd.DataFrame],
+    model: trained.Trained | None,
+    max_drivers: int,
+    overload: str = settings.OVERLOAD,
+    receipt: Receipt | None = None,
 ) -> Iterator[RatedMinutes]:
     """Rates consecutive `tables` with `model`, listing up to `max_drivers` per minute.
 
-    No row depends on a later minute.
+    `overload` is the value of `--overload`. No row depends on a later minute.
     """
+    judge = causes.OverloadJudge(settings.parse_criteria(overload), receipt or Receipt())
     history_s = models.get(model.name).history_s if model else 0
     history: list[pd.DataFrame] = []
     has_log = model is None or not models.get(model.name).needs_instructions(model.config)
@@ -109,7 +113,7 @@ def rate_tables(
                 merged[times.to_epoch_seconds(merged["time"]) > current.time_s[-1] - history_s]
             ]
         has_log = has_log or bool(current.counts.any() and current.has_instructions)
-        yield _rate_minutes(current, traffic, model, max_drivers)
+        yield _rate_minutes(current, traffic, model, max_drivers, judge)
     if not has_log:
         raise errors.InputError(
             "The model was trained with controller instructions, and no minute with traffic is "
@@ -129,17 +133,22 @@ def _rate_minutes(
     with_history: minutes.Minutes,
     model: trained.Trained | None,
     max_drivers: int,
+    judge: causes.OverloadJudge,
 ) -> RatedMinutes:
     has_data = current.constants["has_data"]
     pairs = encounters.find_encounters(current)
     pairs = pairs.take(has_data[current.minute_of_row[pairs.first]])
-    shares = density.compute_shares(current)
+    measures, shares = scenarios.measure_minutes(current)
     rows: dict[str, Any] = {"time": times.to_utc(current.time_s), "sector": current.sector}
     rows |= {
         name: _to_nullable_int(n, has_data) for name, n in _count_traffic(current, pairs).items()
     }
-    rows["dynamic_density"] = np.where(has_data, current.sum_by_minute(shares).round(2), np.nan)
-    load = density.compute_load(current, shares)
+    entries = current.constants["entries"]
+    rows["entries"] = _to_nullable_int(entries, has_data | (entries > 0))
+    rows["dynamic_density"], load = (
+        measures[:, overloads.DENSITY].round(2),
+        measures[:, overloads.LOAD].copy(),
+    )
     mask = trained.flag_predictable(model, current) if model else has_data
     is_eligible = np.zeros(len(shares), bool)
     if max_drivers:
@@ -148,9 +157,11 @@ def _rate_minutes(
     if model:
         # Removing an aircraft from a snapshot would not change the forecast columns, so such a
         # model's drivers are ranked by their shares of the present density.
-        is_scored = is_eligible & (not needs_forecast(model))
-        prediction, predicted_load, effects = _apply_model(model, with_history, mask, is_scored)
-        effects = shares if needs_forecast(model) else effects
+        is_scorable = trained.get_forecaster(model) is None
+        prediction, predicted_load, effects = _apply_model(
+            model, with_history, mask, is_eligible & is_scorable
+        )
+        effects = effects if is_scorable else shares
         level, load = prediction.level, load if predicted_load is None else predicted_load
         model_columns = {
             "level_low": _to_nullable_int(prediction.low, mask),
@@ -158,21 +169,33 @@ def _rate_minutes(
             **{f"p{n}": p for n, p in enumerate(prediction.probabilities.round(4).T, 1)},
             "unfamiliar": _describe_unfamiliar(model, current, mask),
         }
+        if model.is_forecaster:
+            probability = current.constants["forecast_overload_probability"].astype(float)
+            model_columns["overload_probability"] = probability.round(3)
+    if model and model.labels == "ratings":
+        measures[:, overloads.LOAD] = mask & (level > len(model.cuts))
+    else:
+        measures[:, overloads.LOAD] = load
     rows |= {
         "load": load.round(6),
         "level": _to_nullable_int(level, mask),
         "source": np.where(mask, describe_source(model), np.where(has_data, NO_LOG, NO_DATA)),
+        "overload": pd.array(judge.name_causes(current, measures), "str"),
         **model_columns,
     }
-    drivers = named = np.zeros(0, int)
+    drivers = explained_rows = np.zeros(0, int)
     if max_drivers:
         converging = pairs.take(pairs.converging)
         is_converging = np.isin(np.arange(len(shares)), [converging.first, converging.second])
         effects = np.where(is_eligible, np.nan_to_num(effects), np.nan)
         drivers = attribution.select_drivers(current, shares, effects, is_converging, max_drivers)
-        names, reasons, named = explanations.explain_drivers(current, drivers, pairs, shares, level)
+        names, reasons, explained_rows = explanations.explain_drivers(
+            current, drivers, pairs, shares, level
+        )
         rows |= {"drivers": pd.array(names, "str"), "why": pd.array(reasons, "str")}
-    return RatedMinutes(pd.DataFrame(rows), current, pairs.take(pairs.converging), drivers, named)
+    return RatedMinutes(
+        pd.DataFrame(rows), current, pairs.take(pairs.converging), drivers, explained_rows
+    )
 
 
 def _to_nullable_int(values: np.ndarray, mask: np.ndarray) -> pd.arrays.IntegerArray:
@@ -184,7 +207,7 @@ def _count_traffic(table: minutes.Minutes, pairs: encounters.Encounters) -> dict
     converging = np.bincount(pairs.first[pairs.converging], minlength=len(inside))
     return {
         "aircraft": table.sum_by_minute(inside),
-        "entries": table.sum_by_minute(table.rows["entered"]),
+        "entries": table.constants["entries"],
         "climbing": table.sum_by_minute(inside & (rate_fpm > encounters.LEVEL_FPM)),
         "descending": table.sum_by_minute(inside & (rate_fpm < -encounters.LEVEL_FPM)),
         "converging_pairs": table.sum_by_minute(converging),

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from data_tools.airspace import sectors, volumes
 from data_tools.config import DataConfig
 from data_tools.readers import times
 from data_tools.receipt import Receipt, format_names
 from experiments.inference import rating
 from experiments.reports import replay
 from hgrl_jax import errors, levels, trained, units
-from hgrl_jax.planning import capacity
 
 # The minimum number of consecutive overloaded minutes in a sustained overload.
 SUSTAINED_MINUTES = 5
@@ -75,17 +73,8 @@ class Report:
         rows = pd.concat([batch.rows for batch in self._batches], ignore_index=True)
         rows["time_s"] = times.to_epoch_seconds(rows["time"])
         uses_ratings = self._model is not None and self._model.labels == "ratings"
-        if uses_ratings:
-            is_top_level = rows["level"].isin([self._num_levels]).to_numpy()
-        else:
-            # The top quantile level of a model without the common scale is not an overload.
-            is_top_level = levels.assign_load_levels(rows["load"].to_numpy()) > len(
-                levels.LOAD_CUTS
-            )
-        is_exceeded = _flag_exceeded(
-            rows, sectors.read(self._config) if self._config.sectors else []
-        )
-        overloads = find_sustained_overloads(rows[is_top_level | is_exceeded])
+        causes = rows["overload"].fillna("")
+        overloads = find_sustained_overloads(rows[causes != ""])
         names = self._rank_sectors().index.tolist()
         rows_by_sector = rows.groupby("sector")
         gaps = find_gaps(rows)
@@ -104,7 +93,7 @@ class Report:
             model=self._model,
             num_levels=self._num_levels,
             uses_ratings=uses_ratings,
-            exceeds_limits=is_exceeded.any(),
+            exceeds_limits=not causes.isin(["", "load"]).all(),
             span=_format_period(rows["time_s"].min(), rows["time_s"].max()),
             sectors=[
                 _summarize_sector(name, rows_by_sector.get_group(name), self._num_levels, receipt)
@@ -133,7 +122,7 @@ def _omit_traffic(batch: rating.RatedMinutes, names: list[str]) -> rating.RatedM
         rows,
         dataclasses.replace(batch.traffic, rows=scene_rows).filter_rows(is_kept),
         pairs._replace(first=new_row[pairs.first], second=new_row[pairs.second]),
-        *(new_row[indices[is_kept[indices]]] for indices in (batch.drivers, batch.named)),
+        *(new_row[indices[is_kept[indices]]] for indices in (batch.drivers, batch.explained_rows)),
     )
 
 
@@ -147,7 +136,7 @@ def _encode_batch(batch: rating.RatedMinutes) -> dict[str, Any]:
             for name, column in batch.rows.drop(columns=["time", "sector"]).items()
         },
         "drivers": batch.drivers.tolist(),
-        "named": batch.named.tolist(),
+        "named": batch.explained_rows.tolist(),
         "pairs": np.column_stack([batch.pairs.first, batch.pairs.second]).tolist(),
     }
 
@@ -164,20 +153,6 @@ def _find_intervals(
 
 def _count_minutes(intervals: pd.DataFrame) -> pd.Series:
     return (intervals["last_s"] - intervals["first_s"]) // _MINUTE_S + 1
-
-
-def _flag_exceeded(rows: pd.DataFrame, airspaces: list[volumes.Sector]) -> np.ndarray:
-    """Flags the observed `rows` that exceed a limit declared by one of `airspaces`."""
-    is_exceeded, indices = np.zeros(len(rows), bool), rows.groupby("sector").indices
-    time_s, counts = (
-        rows["time_s"].to_numpy(),
-        rows[["aircraft", "entries"]].fillna(0).to_numpy(int),
-    )
-    for sector in airspaces:
-        index, limits = indices[sector.name], capacity.stack_limits([sector])
-        occupancy, entries = np.hsplit(counts[index], 2)
-        is_exceeded[index] = capacity.flag_exceeded(time_s[index], occupancy, entries, limits)[:, 0]
-    return is_exceeded & rows["aircraft"].notna().to_numpy()
 
 
 def find_sustained_overloads(overloaded_rows: pd.DataFrame) -> pd.DataFrame:

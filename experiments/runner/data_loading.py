@@ -12,16 +12,18 @@ from data_tools import samples, simulate, stored
 from experiments.datasets import dataset, digests
 from experiments.runner import run_directory, settings
 from hgrl_jax import columns, models
+from hgrl_jax.forecasting import weights
 
 
-def _needs_forecast(config: settings.Config) -> bool:
-    return any(models.get(name).needs_forecast for name in settings.get_model_names(config))
+def _get_forecaster(config: settings.Config) -> str | None:
+    is_needed = any(models.get(name).needs_forecast for name in settings.get_model_names(config))
+    return weights.PRETRAINED if is_needed else None
 
 
 def _read_files(data: data_settings.DataConfig, config: settings.Config) -> dataset.Dataset:
     """Reads `data` for `config`. A snapshot table overrides the config's sample sectors."""
     options = config.proxy_levels, settings.get_recordings(config)
-    read_data = functools.partial(dataset.read, with_forecast=_needs_forecast(config))
+    read_data = functools.partial(dataset.read, forecaster=_get_forecaster(config))
     has_file = data.tracks not in ("", *samples.TRACKS)
     if not (has_file and data.sectors in samples.SECTORS and stored.is_table(data.tracks, data)):
         return read_data(data, *options)
@@ -34,7 +36,7 @@ def compute_dataset_name(config: settings.Config) -> str:
     """Returns `load_dataset(config).name` without reading any data."""
     data, simulation = settings.get_data_config(config), settings.get_simulation(config)
     parts = data, simulation, config.proxy_levels, config.recordings
-    return run_directory.compute_digest(*parts, *["forecast"] * _needs_forecast(config))
+    return run_directory.compute_digest(*parts, *["forecast"] * bool(_get_forecaster(config)))
 
 
 def load_dataset(config: settings.Config) -> dataset.Dataset:
@@ -48,7 +50,7 @@ def load_dataset(config: settings.Config) -> dataset.Dataset:
             simulated = simulate.write(simulation, Path(directory))
             files = {n: vars(simulated)[n] for n in ("tracks", "sectors", "instructions")}
             data = dataclasses.replace(data, **files)
-            loaded = dataset.read(data, config.proxy_levels, with_forecast=_needs_forecast(config))
+            loaded = dataset.read(data, config.proxy_levels, forecaster=_get_forecaster(config))
         is_active = simulation.covers(loaded.minutes.time_s)
         mask = is_active | simulation.covers(loaded.minutes.time_s - columns.HORIZON_S)
         loaded = dataclasses.replace(

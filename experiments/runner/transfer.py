@@ -10,8 +10,9 @@ from data_tools import config as data_settings
 from experiments.datasets import dataset, digests
 from experiments.inference import rating
 from experiments.runner import cross_validation, provenance, score_tables
-from hgrl_jax import columns, density, errors, levels, minutes, models, trained
+from hgrl_jax import columns, errors, levels, minutes, models, trained
 from hgrl_jax.evaluation import calibration, familiarity, metrics, splits
+from hgrl_jax.load import scenarios
 
 BASELINES = ("count", "dead_reckoning")
 _SCALE_TEXT = {
@@ -70,7 +71,7 @@ def _compute_labels(
         later_index = table.find_minutes(
             table.time_s[index] + columns.HORIZON_S, table.sector[index]
         )
-        return levels.assign_load_levels(density.compute_load(table)[later_index]), None
+        return levels.assign_load_levels(scenarios.measure_minutes(table)[0][later_index, 2]), None
     cuts = model.cuts if scale == "model" else data.compute_cuts(index)
     return levels.assign_levels(data.value[index], cuts), cuts
 
@@ -79,8 +80,8 @@ def evaluate_model(path: str, config: data_settings.DataConfig) -> dict[str, Any
     """Returns the scores of the model file at `path` on the traffic of `config`, as JSON values."""
     model = trained.load(path)
     config = dataclasses.replace(config, minute_means=model.inputs["minute_means"])
-    with_forecast = models.get(model.name).needs_forecast
-    data = dataset.read(config, len(model.cuts) + 1, with_forecast=with_forecast)
+    forecaster = trained.get_forecaster(model)
+    data = dataset.read(config, len(model.cuts) + 1, forecaster=forecaster)
     scale = _select_scale(model, data)
     use_load = model.has_common_scale and (scale == "load" or data.num_levels == 4)
     prediction = _predict_levels(model, data.minutes, use_load)

@@ -17,13 +17,14 @@ from data_tools.airspace import geodesy, sectors, volumes
 from data_tools.config import DataConfig
 from data_tools.receipt import Receipt
 from experiments.datasets import digests
-from experiments.forecasting import forecaster, measures, scoring, summaries
+from experiments.load import airspace, forecaster, recording, scoring
 from experiments.reports import page
 from experiments.runner import outputs, run_directory, settings
 from hgrl_jax import errors, levels, units
 from hgrl_jax.evaluation import metrics, splits
 from hgrl_jax.forecasting import sampling, weights
 from hgrl_jax.forecasting.horizons import DEFAULT_HORIZONS_MIN as HORIZONS_MIN
+from hgrl_jax.load import overload
 
 FORECASTER, BASELINE = "forecaster", "dead reckoning"
 _MIN_OCCUPANCY = 1.0
@@ -32,14 +33,17 @@ _ROTATION_DEG = 97.0
 _SWISS_TEST_HOUR = 13
 
 
-def _summarise_recording(
+def _forecast_recording(
     state_tables: Sequence[pd.DataFrame],
     airspaces: Sequence[volumes.Sector],
     predictor: sampling.Predictor,
-) -> summaries.Summary:
-    summariser = summaries.Summariser(airspaces, predictor, HORIZONS_MIN)
+) -> forecaster.Forecasts:
+    masks, limits = np.eye(len(airspaces), dtype=bool), overload.stack_limits(airspaces)
+    model = forecaster.Forecaster(
+        airspace.Groups(airspaces, masks, limits), predictor, HORIZONS_MIN
+    )
     return forecaster.concatenate_batches(
-        summary for states in state_tables for summary in summariser.iter_summaries(states)
+        forecasts for states in state_tables for forecasts in model.iter_forecasts(states)
     )
 
 
@@ -61,17 +65,17 @@ def _rotate_recording(
     )
 
 
-def fit_in_hindsight(forecasts: forecaster.Forecasts, summary: summaries.Summary) -> np.ndarray:
+def fit_in_hindsight(forecasts: forecaster.Forecasts) -> np.ndarray:
     """Returns means like those of `forecasts`, from least squares on the outcomes themselves.
 
     The regressors are the corrected, uncorrected and present value of every measure, pooled
-    over the sectors of `summary`. This is not causal: it bounds what a linear correction adds.
+    over the sectors. This is not causal: it bounds what a linear correction adds.
     """
-    outcomes = scoring.find_outcomes(forecasts, HORIZONS_MIN)
+    outcomes = scoring.find_outcomes(forecasts, HORIZONS_MIN)[..., :3]
     fitted = np.empty_like(outcomes)
     for h in range(len(HORIZONS_MIN)):
-        parts = forecasts.mean[:, h], summary.mean[:, h], summary.observed
-        design = np.concatenate([*parts, np.ones((*summary.observed.shape[:2], 1))], axis=-1)
+        parts = forecasts.mean[:, h], forecasts.sampled_mean[:, h], forecasts.observed
+        design = np.dstack([*(part[..., :3] for part in parts), np.ones(parts[0].shape[:2])])
         mask = np.isfinite(design.sum(axis=-1) + outcomes[:, h, :, 0])
         fitted[:, h] = np.maximum(
             design @ np.linalg.lstsq(design[mask], outcomes[:, h][mask])[0], 0
@@ -87,15 +91,16 @@ def forecast_variants(
     `params` are the network's weights. `rotate` adds a run on traffic moved in longitude.
     """
     state_tables, airspaces = list(pipeline.iter_state_tables(data, Receipt())), sectors.read(data)
-    baseline = _summarise_recording(state_tables, airspaces, sampling.predict_dead_reckoning)
-    is_busy = pd.DataFrame(baseline.observed[..., 0]).mean().to_numpy() > _MIN_OCCUPANCY
+    observer = recording.Observer(airspaces)
+    masks, limits = np.eye(len(airspaces), dtype=bool), overload.stack_limits(airspaces)
+    parts = [observer.observe_states(t).measure_groups(masks, limits) for t in state_tables]
+    occupancy = np.concatenate([part.measures[..., overload.AIRCRAFT] for part in parts])
+    is_busy = pd.DataFrame(occupancy).mean().to_numpy() > _MIN_OCCUPANCY
     if not is_busy.any():
         raise errors.InputError(f"No sector has a mean occupancy above {_MIN_OCCUPANCY:g}.")
     airspaces = [sector for sector, busy in zip(airspaces, is_busy, strict=True) if busy]
-    minutes, *values, has_arrivals = baseline
-    values = [array[..., is_busy, :] for array in values]
-    results = {BASELINE: summaries.Summary._make([minutes, *values, has_arrivals])}
     runs = {
+        BASELINE: (state_tables, airspaces, sampling.predict_dead_reckoning),
         FORECASTER: (state_tables, airspaces, sampling.NetworkPredictor(params)),
         "no precedents": (
             state_tables,
@@ -108,13 +113,9 @@ def forecast_variants(
             *_rotate_recording(state_tables, airspaces),
             sampling.NetworkPredictor(params),
         )
-    results |= {name: _summarise_recording(*arguments) for name, arguments in runs.items()}
-    variants = {
-        name: forecaster.SummaryCorrector(len(airspaces), HORIZONS_MIN).correct_summary(summary)
-        for name, summary in results.items()
-    }
+    variants = {name: _forecast_recording(*arguments) for name, arguments in runs.items()}
     for name in (BASELINE, FORECASTER):
-        fitted = fit_in_hindsight(variants[name], results[name])
+        fitted = fit_in_hindsight(variants[name])
         variants[f"{name}, fitted in hindsight"] = variants[name]._replace(mean=fitted)
     reference = variants[BASELINE]
     present = np.broadcast_to(reference.observed[:, None], reference.mean.shape)
@@ -139,8 +140,8 @@ def compare_errors(variants: dict[str, forecaster.Forecasts]) -> pd.DataFrame:
         for name, forecasts in variants.items():
             mean = forecasts.mean[:, h][mask]
             level_errors = np.subtract(*(levels.assign_load_levels(v[:, 2]) for v in (mean, truth)))
-            method_errors[name] = np.abs([*(mean - truth).T[:2], level_errors])
-        for m, measure in enumerate((*measures.MEASURES[:2], "level")):
+            method_errors[name] = np.abs([*(mean.T[:2] - truth.T[:2]), level_errors])
+        for m, measure in enumerate((*overload.MEASURES[:2], "level")):
             for name, error in method_errors.items():
                 paired = metrics.compute_paired_difference(
                     method_errors[FORECASTER][m], error[m], block
@@ -174,11 +175,11 @@ def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
         "removes the edges at inference; the network is not retrained."
     ]
     results = {}
-    for name, recording in recordings.items():
-        variants, airspaces = forecast_variants(recording, params, rotate=recording is not data)
+    for name, source in recordings.items():
+        variants, airspaces = forecast_variants(source, params, rotate=source is not data)
         for title, mask in _select_periods(name, variants[FORECASTER].minutes):
             selected = {n: forecaster.Forecasts(*(v[mask] for v in f)) for n, f in variants.items()}
-            scorecard = scoring.Scorecard(airspaces, HORIZONS_MIN)
+            scorecard = scoring.Scorecard(overload.stack_limits(airspaces), HORIZONS_MIN)
             scorecard.add_forecasts(selected[FORECASTER])
             tables = {
                 "errors": compare_errors(selected),

@@ -8,30 +8,28 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from data_tools import cli, pipeline
+from data_tools import cli
 from data_tools.config import DataConfig
-from data_tools.receipt import Receipt
 from experiments.cli import flag_checks, runtime
-from experiments.planning import ahead, schemes
-from experiments.planning.airspace import read_airspace
-from experiments.planning.recording import Recording, flag_overload, read_recording
-from experiments.planning.settings import PlanSettings
+from experiments.load import ahead, forecaster, planner, schemes
+from experiments.load.settings import PlanSettings
 from hgrl_jax import units
-from hgrl_jax.forecasting import correction, sampling, weights
+from hgrl_jax.forecasting import correction
+from hgrl_jax.load import overload
 
 # A typical sustained occupancy limit.
 _TYPICAL_COUNT = 15
 
 
 def plan_greedily(
-    recording: Recording, occupancy: np.ndarray, max_count: int, duration_min: int
+    plan: planner.Plan, occupancy: np.ndarray, max_count: int, duration_min: int
 ) -> schemes.Scheme:
     """Returns the scheme of a rule that, every `duration_min`, merges the quietest candidates.
 
     From all split, it merges two open sectors while the result has at most `max_count` aircraft
     in every minute of the interval. `occupancy` is `[T, G]`, so the rule has hindsight.
     """
-    groups = recording.airspace.diagram.groups
+    recording, groups = plan.recording, plan.airspace.diagram.groups
     index_by_mask = {group.tobytes(): index for index, group in enumerate(groups)}
     intervals = []
     for start in range(0, len(occupancy), duration_min):
@@ -48,7 +46,7 @@ def plan_greedily(
             open_groups = open_groups - set(members) | {merged}
         end_s = time_s[-1] + units.SECONDS_PER_MINUTE
         intervals.append(schemes.Interval(time_s[0], end_s, tuple(sorted(open_groups))))
-    return schemes.evaluate_intervals(recording, schemes.join_intervals(intervals))
+    return schemes.evaluate_intervals(recording, plan.airspace, schemes.join_intervals(intervals))
 
 
 def score_scheme(scheme: schemes.Scheme, start_s: int, end_s: int) -> dict[str, float]:
@@ -67,51 +65,62 @@ def score_scheme(scheme: schemes.Scheme, start_s: int, end_s: int) -> dict[str, 
     }
 
 
+def correct_persistence(present: ahead.Risks, settings: PlanSettings) -> ahead.Risks:
+    """Returns the risks of the `present` load, after the forecasts' correction for `settings`."""
+    correctors = [correction.Corrector(horizon) for horizon in ahead.list_horizons(settings)]
+    minutes = (present.time_s // units.SECONDS_PER_MINUTE).tolist()
+    moments = [
+        [
+            corrector.update(minute, load, mean, mean * correction.LOAD_DISPERSION, True)
+            for corrector in correctors
+        ]
+        for minute, load, mean in zip(
+            minutes, present.load, np.nan_to_num(present.load), strict=True
+        )
+    ]
+    mean, variance = np.moveaxis(np.array(moments), 2, 0)
+    probability = correction.compute_exceedance(mean, variance, 1.0).mean(axis=1)
+    return ahead.Risks(present.time_s, probability, mean[:, 0])
+
+
 def compare_schemes(config: DataConfig, settings: PlanSettings) -> list[pd.DataFrame]:
     """Returns the tables of schemes for `config`: with hindsight, and ahead as `settings` say."""
-    receipt = Receipt()
-    airspace = read_airspace(config, settings.groups, receipt)
-    predictor = sampling.NetworkPredictor(weights.load_weights())
-    forecaster = ahead.CandidateForecaster(airspace, settings, predictor)
-    state_tables = forecaster.forecast_states(pipeline.iter_state_tables(config, receipt))
-    recording = read_recording(state_tables, airspace, receipt)
-    groups, time_s = airspace.diagram.groups, recording.time_s
-    batches = schemes.iter_batches(len(groups), len(time_s))
-    figures = [recording.measure_groups(groups[batch]) for batch in batches]
-    occupancy = np.hstack([part.occupancy for part in figures])
+    plan = planner.make_plan(config, settings)
+    recording, airspace = plan.recording, plan.airspace
+    groups, limits, time_s = airspace.diagram.groups, airspace.candidates.limits, recording.time_s
+    statistics = forecaster.concatenate_batches(
+        type(part)._make(values.swapaxes(0, 1) for values in part)
+        for batch in schemes.iter_batches(len(groups), len(time_s))
+        for part in [recording.measure_groups(groups[batch], limits.take(batch))]
+    )
+    occupancy = np.nan_to_num(statistics.measures[..., overload.AIRCRAFT].T)
     span_s = time_s[0], time_s[-1] + units.SECONDS_PER_MINUTE
 
     def hold_configuration(is_open: np.ndarray) -> schemes.Scheme:
         interval = schemes.Interval(*span_s, tuple(np.flatnonzero(is_open)))
-        return schemes.evaluate_intervals(recording, [interval])
+        return schemes.evaluate_intervals(recording, airspace, [interval])
 
-    hindsight = {"plan": schemes.plan_with_hindsight(recording, settings)}
+    hindsight = {"plan": schemes.plan_with_hindsight(recording, airspace, settings)}
     if groups.all(axis=1).any():
         hindsight["all merged"] = hold_configuration(groups.all(axis=1))
     hindsight["all split"] = hold_configuration(groups.sum(axis=1) == 1)
     # The second greedy row has the highest count at which no merged sector is overloaded.
     for count in range(_TYPICAL_COUNT, -1, -1):
-        greedy = plan_greedily(recording, occupancy, count, settings.min_duration_min)
+        greedy = plan_greedily(plan, occupancy, count, settings.min_duration_min)
         is_safe = not score_scheme(greedy, *span_s)["of which merged"]
         if is_safe or count == _TYPICAL_COUNT:
             hindsight[f"greedy, up to {count} aircraft"] = greedy
         if is_safe:
             break
 
-    forecasts = forecaster.collect_forecasts(recording)
-    index = np.searchsorted(time_s, forecasts.time_s)
-    load = np.nan_to_num(np.hstack([part.load[index] for part in figures]))
-    # Persistence with a variance that the correction scales to its own past errors.
-    persistence = np.broadcast_to(
-        np.stack([load, load * correction.LOAD_DISPERSION], axis=1)[:, None], forecasts.load.shape
-    )
+    index = np.flatnonzero(time_s % (settings.period_min * units.SECONDS_PER_MINUTE) == 0)
+    load = np.where(statistics.is_observed, statistics.load, np.nan).T[index]
+    present = ahead.Risks(time_s[index], statistics.is_overloaded.T[index], load)
     in_advance = {
-        "plan from forecasts": ahead.plan_ahead(recording, settings, forecasts),
-        "from the present load": ahead.follow_forecasts(
-            recording, settings, forecasts.time_s, flag_overload(load), load
-        ),
-        "from the present load, corrected": ahead.plan_ahead(
-            recording, settings, forecasts._replace(load=persistence)
+        "plan from forecasts": plan.scheme,
+        "from the present load": ahead.follow_forecasts(recording, airspace, settings, present),
+        "from the present load, corrected": ahead.follow_forecasts(
+            recording, airspace, settings, correct_persistence(present, settings)
         ),
         "plan with hindsight": hindsight["plan"],
         "all split": hindsight["all split"],

@@ -18,7 +18,6 @@ from hgrl_jax.forecasting import pretraining, weights
 from hgrl_jax.forecasting.settings import Settings
 
 # The held-out region of `usa` is north and east of this latitude and longitude.
-HELD_OUT_CORNER = (35.5, -97.0)
 # Training holds about 1 KB for each state.
 MAX_STATES = 4_000_000
 
@@ -49,7 +48,7 @@ def _read_states(config: settings.Config, receipt: Receipt) -> pd.DataFrame:
     for states in pipeline.iter_state_tables(data, receipt):
         mask = states["flight"].notna()
         if data.tracks == "usa":
-            mask &= (states[["latitude", "longitude"]] < HELD_OUT_CORNER).any(axis=1)
+            mask &= (states[["latitude", "longitude"]] < weights.HELD_OUT_CORNER).any(axis=1)
         parts.append(states[mask])
         if sum(map(len, parts)) > MAX_STATES:
             raise errors.InputError(

@@ -9,6 +9,11 @@ from hgrl_jax.io import atomic, npz
 FORMAT_VERSION = 1
 PRETRAINED = "pretrained"
 PRETRAINED_PATH = pathlib.Path(__file__).with_name("pretrained.npz")
+# The shipped weights trained on these minutes, in this west, south, east and north, except north
+# and east of this latitude and longitude.
+TRAINING_PERIOD = ("2026-11-20T17:00", "2026-11-20T21:00")
+TRAINING_BOUNDS = (-130.0, 20.0, -60.0, 52.0)
+HELD_OUT_CORNER = (35.5, -97.0)
 
 
 def save_weights(path: atomic.PathLike, params: Any, **provenance: Any) -> None:

@@ -8,24 +8,29 @@ so a few dozen ratings suffice.
 import jax
 import numpy as np
 
-from hgrl_jax import configs, errors, minutes
-from hgrl_jax.evaluation import decisions
+from hgrl_jax import configs, errors, levels, minutes
+from hgrl_jax.evaluation import calibration, decisions
+from hgrl_jax.forecasting import correction
 from hgrl_jax.models import base, least_squares, ridge
 
-# Per-minute columns of the snapshot table, from `experiments.forecasting.snapshots`.
-FORECAST_COLUMNS = ("forecast_dynamic_density", "forecast_aircraft")
+# Per-minute columns of the snapshot table, from `experiments.load.sources`.
+_REGRESSORS = ("forecast_dynamic_density", "forecast_aircraft")
+FORECAST_COLUMNS = (
+    *_REGRESSORS,
+    *("forecast_load", "forecast_load_variance", "forecast_overload_probability"),
+)
 _PENALTIES = np.geomspace(1, 1e5, 16)
 # The logistic scale of the forecast's error at the middle level of en-route traffic.
 _DEFAULT_SCALE = 3.0
 
 
 def _encode(config: configs.EmptyConfig, table: minutes.Minutes) -> np.ndarray:
-    if any(name not in table.constants for name in FORECAST_COLUMNS):
+    if any(name not in table.constants for name in _REGRESSORS):
         raise errors.InputError(
             "The pretrained model needs tracks and sectors; a snapshot table holds neither "
             "the outlines nor the distant traffic. Pass the tracks, or a state table."
         )
-    forecasts = [np.nan_to_num(table.constants[name]) for name in FORECAST_COLUMNS]
+    forecasts = [np.nan_to_num(table.constants[name]) for name in _REGRESSORS]
     entries = table.sum_by_minute(table.rows["entered"])
     return np.column_stack([*forecasts, entries, ridge.DEAD_RECKONING.encode(config, table)])
 
@@ -49,6 +54,20 @@ def make_default_state(cuts: np.ndarray) -> base.State:
     """Returns the state that predicts the forecast density unchanged, with thresholds `cuts`."""
     state = {"weights": np.ones(1), "intercept": np.array(0.0), "cuts": cuts}
     return state | {"scale": np.array(_DEFAULT_SCALE)}
+
+
+def predict_forecast_load(table: minutes.Minutes) -> tuple[np.ndarray, calibration.Prediction]:
+    """Returns the `[B]` forecast load in `table`, and the levels of the forecast's distribution."""
+    load, variance = (
+        np.nan_to_num(table.constants[f"forecast_{name}"]).astype(float)
+        for name in ("load", "load_variance")
+    )
+    exceedance = correction.compute_exceedance(load[:, None], variance[:, None], levels.LOAD_CUTS)
+    probabilities = np.abs(np.diff(exceedance, prepend=1, append=0))
+    level = levels.assign_load_levels(load)
+    return load, calibration.Prediction(
+        probabilities, level, *calibration.select_range(probabilities, level)
+    )
 
 
 def _predict_values(

@@ -9,7 +9,9 @@ from hgrl_jax.planning import configurations
 _AREA_SIZES = (15, 12, 9, 6)
 
 
-def build_default_diagram(contact: np.ndarray) -> tuple[configurations.Diagram, int]:
+def build_default_diagram(
+    contact: np.ndarray, listed: np.ndarray
+) -> tuple[configurations.Diagram, int]:
     """Returns the diagram of every connected group, or of as many as the limits allow.
 
     Past the limits, the merge tree is cut into areas. The candidates are then every connected
@@ -17,6 +19,7 @@ def build_default_diagram(contact: np.ndarray) -> tuple[configurations.Diagram, 
 
     Args:
         contact: `[S, S]` the symmetric size of each shared boundary; 0 if there is none.
+        listed: `[L, S]` masks of groups that are candidates in any case.
 
     Returns:
         The diagram, and the maximum number of sectors in an area; `S` if there was no cut.
@@ -27,9 +30,9 @@ def build_default_diagram(contact: np.ndarray) -> tuple[configurations.Diagram, 
         nodes = tree[sizes <= area_size].astype(np.float32)
         with contextlib.suppress(configurations.LimitError):
             groups = find_connected_groups((contact > 0) & (nodes.T @ nodes > 0))
-            diagram = configurations.build_diagram(np.concatenate([groups, tree]))
+            diagram = configurations.build_diagram(np.concatenate([groups, tree, listed]))
             return diagram, area_size
-    return configurations.build_diagram(tree), 1
+    return configurations.build_diagram(np.concatenate([tree, listed])), 1
 
 
 def find_connected_groups(adjacency: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ directory.save_result("fold", {"value": 1})
         assert not is_cached()
 
 
-def test_fingerprint_depends_on_every_column():
+def test_fingerprint_depends_on_every_column_except_entries_and_limits():
     data = data_loading.load_dataset(runs.make_config())
     fingerprints = {data.fingerprint, dataclasses.replace(data).fingerprint}
     assert len(fingerprints) == 1
@@ -52,7 +52,8 @@ def test_fingerprint_depends_on_every_column():
             columns = getattr(data.minutes, field) | {name: changed}
             table = dataclasses.replace(data.minutes, **{field: columns})
             fingerprints.add(dataclasses.replace(data, minutes=table).fingerprint)
-    assert len(fingerprints) == 1 + len(data.minutes.rows) + len(data.minutes.constants)
+    # A change of `entries` or of one of the four limits keeps the fingerprint.
+    assert len(fingerprints) == 1 + len(data.minutes.rows) + len(data.minutes.constants) - 5
 
 
 def test_truncated_cell_is_retrained(tmp_path, capsys):

@@ -1,6 +1,5 @@
 """Renders the printable page of a plan. It holds aggregates only, and no track."""
 
-import importlib.resources
 from typing import Any
 
 import numpy as np
@@ -8,9 +7,9 @@ import pandas as pd
 
 from data_tools import receipt
 from data_tools.readers import times
-from experiments.planning import hot_spots, schemes, summaries, timeline
-from experiments.planning.planner import Plan
-from experiments.reports import page, templates
+from experiments.load import capacity, schemes
+from experiments.load.planner import Plan
+from experiments.reports import hot_spots, page, templates, timeline
 from hgrl_jax import levels, units
 
 _MAX_UNFOLDED_SPAN = pd.Timedelta(hours=24)
@@ -21,9 +20,9 @@ _MIN_TIME_SHARE, _MIN_VOLUME_SHARE = 0.9, 0.5
 def render_page(plan: Plan) -> str:
     """Returns the HTML of `plan`."""
     recording, rows = plan.recording, plan.scheme.rows
-    airspace = recording.airspace
-    names, figures = list(airspace.named_groups), recording.sector_figures
-    table = summaries.build_capacity_table(recording)
+    airspace = plan.airspace
+    names, statistics = list(airspace.named_groups), plan.statistics
+    table = capacity.build_capacity_table(plan)
     coverage = pd.DataFrame(plan.receipt.coverage).T
     table["volume_fraction"] = table["sector"].map(coverage["volume_fraction"])
     observed_share = coverage["observed_minutes"] / len(recording.time_s)
@@ -34,13 +33,12 @@ def render_page(plan: Plan) -> str:
     time = pd.Series(times.to_utc(recording.time_s))
     is_folded = time.iloc[-1] - time.iloc[0].floor("h") > _MAX_UNFOLDED_SPAN
     hour = time.dt.hour if is_folded else time.dt.floor("h")
-    load = pd.DataFrame(figures.load, columns=names).groupby(hour).mean()
-    overload = pd.DataFrame(figures.is_overloaded, columns=names).groupby(hour).sum()
+    load = pd.DataFrame(statistics.load, columns=names).groupby(hour).mean()
+    overload = pd.DataFrame(statistics.is_overloaded, columns=names).groupby(hour).sum()
     # A recording that ends on the hour has one minute in its last hour.
     hours = load.index[(hour.value_counts()[load.index] > 1) | (len(load) == 1)]
     positions = _count_positions(rows, recording.time_s).groupby(hour).agg(["mean", "max"])
-    source = importlib.resources.read_text("experiments.planning", "plan.html")
-    return templates.ENVIRONMENT.from_string(source).render(
+    return templates.ENVIRONMENT.get_template("plan.html").render(
         start=time.iloc[0],
         end=time.iloc[-1],
         minute_count=len(time),
@@ -51,7 +49,7 @@ def render_page(plan: Plan) -> str:
         all_split_hours=len(airspace.sectors) * _count_hours(rows),
         is_simulated=recording.is_simulated,
         incomplete_count=is_incomplete.sum(),
-        unobserved_names=receipt.format_names(recording.unobserved_names),
+        unobserved_names=receipt.format_names(plan.unobserved_names),
         advice=rows[rows["end"] == rows["end"].max()].to_dict("records"),
         ranking=table.astype(object).where(table.notna(), None).to_dict("records"),
         max_load=max(table["mean_load"].max(), 1) if table["mean_load"].notna().any() else 1,
@@ -66,8 +64,8 @@ def render_page(plan: Plan) -> str:
         label_width=12 + 8 * min(max(map(len, names)), 18),
         timeline_width=timeline.WIDTH,
         rows_per_panel=timeline.ROWS_PER_PANEL,
-        hot_spots=page.encode_figure(hot_spots.draw_hot_spots(recording)),
-        sustained_minutes=summaries.SUSTAINED_MINUTES,
+        hot_spots=page.encode_figure(hot_spots.draw_hot_spots(plan)),
+        sustained_minutes=capacity.SUSTAINED_MINUTES,
         receipt=str(plan.receipt),
         get_level=_get_level,
     )

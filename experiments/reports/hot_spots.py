@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from data_tools.airspace import adjacency, geodesy
-from experiments.planning import summaries
-from experiments.planning.recording import Recording
+from experiments.load.planner import Plan
+from experiments.load.recording import Recording
 from experiments.reports import page
-from hgrl_jax.planning import merging
+from hgrl_jax.load import scenarios
 
 _CELL_SIZES_NM = np.array([1, 2, 5, 10, 20, 50, 100])
 # Smaller cells would show sampling noise, or be smaller than a pixel.
@@ -23,19 +23,32 @@ _MAX_LABELS = 20
 _LABEL_SIZE = np.array([0.1, 0.04])
 
 
-def draw_hot_spots(recording: Recording) -> Figure:
-    """Returns a figure of where the mean density of the entire airspace of `recording` arises."""
-    shares = summaries.compute_density_shares(recording)
+def compute_density_shares(recording: Recording) -> np.ndarray:
+    """Returns `[R, 4]` each aircraft's part of the mean density of the entire airspace.
+
+    The columns are `scenarios.TERM_KINDS`. Pairs count across sector boundaries, and an aircraft
+    is averaged over the minutes in which its sector is observed.
+    """
+    traffic = recording.traffic
+    sector_index = traffic.membership.indices[traffic.membership.indptr[:-1]]
+    is_observed = recording.is_observed[traffic.scenario, sector_index]
+    minute_counts = np.maximum(recording.is_observed.sum(axis=0), 1)[sector_index]
+    return traffic.compute_shares() * (is_observed / minute_counts)[:, None]
+
+
+def draw_hot_spots(plan: Plan) -> Figure:
+    """Returns a figure of where the mean density of the entire airspace of `plan` arises."""
+    shares = compute_density_shares(plan.recording)
     with mpl.rc_context(page.STYLE):
         figure = Figure(figsize=(9, 4.6))
         map_axes, profile_axes = figure.subplots(1, 2, width_ratios=(3, 1))
-        _draw_map(figure, map_axes, recording, shares.sum(axis=1))
-        _draw_profile(profile_axes, recording.traffic.rows["altitude_ft"], shares)
+        _draw_map(figure, map_axes, plan, shares.sum(axis=1))
+        _draw_profile(profile_axes, plan.recording.traffic.points[:, 2], shares)
     return figure
 
 
-def _draw_map(figure: Figure, axes: Axes, recording: Recording, shares: np.ndarray) -> None:
-    rows, sectors = recording.traffic.rows, recording.airspace.sectors
+def _draw_map(figure: Figure, axes: Axes, plan: Plan, shares: np.ndarray) -> None:
+    rows, sectors = plan.recording.traffic.points, plan.airspace.sectors
     merged = adjacency.merge_sectors(sectors)
     west, south, east, north = merged.bounds
     latitude, longitude = merged.origin
@@ -47,7 +60,7 @@ def _draw_map(figure: Figure, axes: Axes, recording: Recording, shares: np.ndarr
     cell_nm = _CELL_SIZES_NM[np.searchsorted(_CELL_SIZES_NM[:-1], min_cell_nm)]
     x_step, y_step = cell_nm / nm_per_deg
     edges = np.arange(west, east + x_step, x_step), np.arange(south, north + y_step, y_step)
-    points = longitude + geodesy.wrap_deg(rows["longitude"] - longitude), rows["latitude"]
+    points = longitude + geodesy.wrap_deg(rows[:, 1] - longitude), rows[:, 0]
     cells = np.histogram2d(*points, edges, weights=shares)[0].T
     # The scale saturates, so that a few extreme cells do not hide the rest.
     highest = np.quantile(cells[cells > 0], 0.995) if cells.any() else 1
@@ -83,7 +96,7 @@ def _draw_map(figure: Figure, axes: Axes, recording: Recording, shares: np.ndarr
 def _draw_profile(axes: Axes, altitude_ft: np.ndarray, shares: np.ndarray) -> None:
     bands, band_index = np.unique(np.round(altitude_ft / _BAND_FT), return_inverse=True)
     left = np.zeros(len(bands))
-    for kind, colour, values in zip(merging.TERM_KINDS, _KIND_COLOURS, shares.T, strict=True):
+    for kind, colour, values in zip(scenarios.TERM_KINDS, _KIND_COLOURS, shares.T, strict=True):
         widths = np.bincount(band_index, values)
         axes.barh(bands * _BAND_FT / 100, widths, 8.5, left, color=colour, label=kind)
         left += widths

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from data_tools.readers import times
-from experiments.planning.schemes import Scheme
+from experiments.load.schemes import Scheme
 from hgrl_jax import units
 
 WIDTH = 800

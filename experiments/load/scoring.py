@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from data_tools.airspace import volumes
-from experiments.forecasting import forecaster
+from experiments.load import forecaster
 from hgrl_jax.forecasting import correction
+from hgrl_jax.load import overload
 
 # A forecast is an overload warning from this probability.
 WARNING_PROBABILITY = 0.5
@@ -26,12 +26,12 @@ def find_outcomes(forecasts: forecaster.Forecasts, horizons_min: Sequence[int]) 
 
 
 class Scorecard:
-    """Accumulates the scores of consecutive forecasts of `sectors` at `horizons_min`."""
+    """Scores consecutive forecasts of sectors with `limits` at `horizons_min`."""
 
-    def __init__(self, sectors: Sequence[volumes.Sector], horizons_min: Sequence[int]) -> None:
-        self._sectors, self._horizons_min = sectors, horizons_min
+    def __init__(self, limits: overload.Limits, horizons_min: Sequence[int]) -> None:
+        self._limits, self._horizons_min = limits, horizons_min
         self._recent: forecaster.Forecasts | None = None
-        self._sums = np.zeros((len(_SUMS), len(horizons_min), len(sectors)))
+        self._sums = np.zeros((len(_SUMS), len(horizons_min), len(limits.load)))
 
     def add_forecasts(self, latest: forecaster.Forecasts) -> None:
         """Scores the forecasts whose outcomes are in `latest`, and keeps those still pending."""
@@ -41,16 +41,15 @@ class Scorecard:
             forecasts = forecaster.concatenate_batches([self._recent, latest])
         outcomes = find_outcomes(forecasts, self._horizons_min)
         is_new = forecasts.minutes[:, None] + np.array(self._horizons_min) >= latest.minutes[0]
-        mask = np.isfinite(outcomes + forecasts.mean)[..., 0] & is_new[..., None]
+        mask = np.isfinite(outcomes[..., 0] + forecasts.mean[..., 0]) & is_new[..., None]
         low, high = correction.compute_count_range(
             forecasts.mean[..., 0], forecasts.variance[..., 0]
         )
         present = np.broadcast_to(forecasts.observed[:, None], outcomes.shape)
         overloads, persisted = (
-            forecaster.flag_overloads(v, self._sectors) for v in (outcomes, present)
+            overload.flag_overload(v, self._limits) for v in (outcomes, present)
         )
-        probability = forecaster.compute_overload_probability(forecasts, self._sectors)
-        warnings = probability >= WARNING_PROBABILITY
+        warnings = forecasts.probability >= WARNING_PROBABILITY
         values = [
             mask,
             *(abs(v - outcomes)[..., m] for v in (forecasts.mean, present) for m in (0, 1)),

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from data_tools.airspace import volumes
 from data_tools.receipt import Receipt
-from experiments.forecasting import forecaster, scoring
+from experiments.load import forecaster, scoring
 from experiments.reports import page
 from hgrl_jax.forecasting import correction
 
@@ -51,7 +51,7 @@ def _plot_sector(
     gaps = np.flatnonzero(np.diff(forecasts.minutes) > 1) + 1
     time = np.insert(forecasts.minutes, gaps, forecasts.minutes[gaps - 1] + 1).astype("M8[m]")
     observed, mean, variance = (
-        np.insert(v[..., column, :], gaps, np.nan, 0) for v in forecasts[1:]
+        np.insert(v[..., column, :], gaps, np.nan, 0) for v in forecasts[1:4]
     )
     for h, (left, right) in zip(shown, panels, strict=True):
         due = time + np.timedelta64(horizons_min[h], "m")

@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from data_tools.readers import times
-from experiments.planning.recording import Figures, Recording
-from experiments.planning.settings import PlanSettings
+from experiments.load.airspace import Airspace
+from experiments.load.recording import Recording, Statistics
+from experiments.load.settings import PlanSettings
 from hgrl_jax import errors, units
-from hgrl_jax.planning import capacity, optimizer
+from hgrl_jax.load import overload
+from hgrl_jax.planning import optimizer
 
 MAX_GROUP_PERIODS = 50_000_000
 # An unobserved minute is judged by the observed minutes within this time of it.
@@ -47,46 +49,34 @@ class Scheme:
     overload_times_s: list[np.ndarray]
 
 
-def plan_with_hindsight(recording: Recording, settings: PlanSettings) -> Scheme:
+def plan_with_hindsight(recording: Recording, airspace: Airspace, settings: PlanSettings) -> Scheme:
     """Returns the scheme that minimises the objective of `settings` on all of `recording`."""
-    time_s, diagram = recording.time_s, recording.airspace.diagram
+    time_s, diagram = recording.time_s, airspace.diagram
     follows_gap = np.diff(time_s, prepend=-np.inf) > _MINUTE_S
     starts = np.flatnonzero(follows_gap | (time_s % (settings.period_min * _MINUTE_S) == 0))
     check_size(len(starts), len(diagram.groups))
     period_minutes = np.diff(starts, append=len(time_s))
-    unsafe_minutes = np.zeros((len(starts), len(diagram.groups)), np.int16)
-    peak_load = np.zeros(unsafe_minutes.shape, np.float32)
+    overload_minutes = np.zeros((len(starts), len(diagram.groups)), np.int16)
+    peak_load = np.zeros(overload_minutes.shape, np.float32)
     for batch in iter_batches(len(diagram.groups), len(time_s)):
-        figures = recording.measure_groups(diagram.groups[batch])
-        is_unsafe = _flag_unsafe(recording, diagram.groups[batch], figures)
-        unsafe_minutes[:, batch] = np.add.reduceat(is_unsafe, starts, dtype=np.int16)
-        peak_load[:, batch] = np.nan_to_num(np.fmax.reduceat(figures.load, starts))
+        masks, limits = diagram.groups[batch], airspace.candidates.limits.take(batch)
+        statistics = recording.measure_groups(masks, limits)
+        is_overloaded = _flag_possible_overload(recording, masks, statistics)
+        overload_minutes[:, batch] = np.add.reduceat(is_overloaded, starts, dtype=np.int16)
+        peak_load[:, batch] = np.nan_to_num(np.fmax.reduceat(statistics.load, starts))
 
     def optimize_span(periods: np.ndarray) -> Iterator[Interval]:
         span = slice(periods[0], periods[-1] + 1)
         start_s = time_s[starts[span]]
         boundaries_s = np.append(start_s, start_s[-1] + _MINUTE_S * period_minutes[periods[-1]])
         for start, end, groups in optimizer.optimize_scheme(
-            diagram, unsafe_minutes[span], period_minutes[span], settings, peak_load[span]
+            diagram, overload_minutes[span], period_minutes[span], settings, peak_load[span]
         ):
             yield Interval(boundaries_s[start], boundaries_s[end], groups)
 
     spans = np.split(np.arange(len(starts)), np.flatnonzero(follows_gap[starts])[1:])
-    while True:
-        intervals = join_intervals(itertools.chain.from_iterable(map(optimize_span, spans)))
-        opened, is_open, figures = _measure_intervals(recording, intervals)
-        # A borderline pair can overload a group in its own plane only; the optimiser must see it.
-        is_unsafe = _flag_unsafe(recording, diagram.groups[opened], figures) & is_open
-        revised = np.add.reduceat(is_unsafe, starts, dtype=np.int16)
-        if (revised <= unsafe_minutes[:, opened]).all():
-            return _build_scheme(recording, intervals, opened, figures)
-        unsafe_minutes[:, opened] = np.maximum(unsafe_minutes[:, opened], revised)
-
-
-def evaluate_intervals(recording: Recording, intervals: Sequence[Interval]) -> Scheme:
-    """Returns `intervals` with the load and overload that `recording` has in them."""
-    opened, _, figures = _measure_intervals(recording, intervals)
-    return _build_scheme(recording, intervals, opened, figures)
+    intervals = join_intervals(itertools.chain.from_iterable(map(optimize_span, spans)))
+    return evaluate_intervals(recording, airspace, intervals)
 
 
 def join_intervals(intervals: Iterable[Interval]) -> list[Interval]:
@@ -126,50 +116,42 @@ def iter_batches(group_count: int, snapshot_count: int) -> Iterator[slice]:
     return (slice(start, start + batch_size) for start in range(0, group_count, batch_size))
 
 
-def _flag_unsafe(recording: Recording, groups: np.ndarray, figures: Figures) -> np.ndarray:
+def _flag_possible_overload(
+    recording: Recording, groups: np.ndarray, statistics: Statistics
+) -> np.ndarray:
     """Flags `[T, G]` overloads, and unobserved minutes in which merging could cause one."""
 
     def flag_nearby(flags: np.ndarray) -> np.ndarray:
-        return capacity.sum_windows(recording.time_s, flags, MAX_GAP_S, MAX_GAP_S) > 0
+        return overload.sum_windows(recording.time_s, flags, MAX_GAP_S, MAX_GAP_S) > 0
 
     is_unknown = ~flag_nearby(recording.is_observed) @ groups.T.astype(np.float32) > 0
-    is_doubtful = ~figures.is_observed & (is_unknown | flag_nearby(figures.is_overloaded))
-    return figures.is_overloaded | (is_doubtful & (groups.sum(axis=1) > 1))
+    is_doubtful = ~statistics.is_observed & (is_unknown | flag_nearby(statistics.is_overloaded))
+    return statistics.is_overloaded | (is_doubtful & (groups.sum(axis=1) > 1))
 
 
-def _measure_intervals(
-    recording: Recording, intervals: Sequence[Interval]
-) -> tuple[np.ndarray, np.ndarray, Figures]:
-    """Returns the `[G]` groups that `intervals` open, `[T, G]` when, and their figures."""
-    opened = np.unique(np.concatenate([interval.groups for interval in intervals]))
-    is_open = np.zeros((len(recording.time_s), len(opened)), bool)
-    for start_s, end_s, groups in intervals:
-        start, end = np.searchsorted(recording.time_s, [start_s, end_s])
-        is_open[start:end, np.searchsorted(opened, groups)] = True
-    masks = recording.airspace.diagram.groups[opened]
-    return opened, is_open, recording.measure_groups(masks, is_open)
-
-
-def _build_scheme(
-    recording: Recording, intervals: Sequence[Interval], opened: np.ndarray, figures: Figures
+def evaluate_intervals(
+    recording: Recording, airspace: Airspace, intervals: Sequence[Interval]
 ) -> Scheme:
-    masks = recording.airspace.diagram.groups
+    """Returns `intervals` of `airspace` with the load and overload that `recording` has in them."""
+    masks = airspace.diagram.groups
+    opened = np.unique(np.concatenate([interval.groups for interval in intervals]))
+    statistics = recording.measure_groups(masks[opened], airspace.candidates.limits.take(opened))
     rows, mean_load, overload_times_s = [], [], []
     for start_s, end_s, groups in intervals:
         minutes = slice(*np.searchsorted(recording.time_s, [start_s, end_s]))
         for group, column in zip(groups, np.searchsorted(opened, groups), strict=True):
-            load = figures.load[minutes, column]
+            load = statistics.load[minutes, column]
             load = load[np.isfinite(load)] if np.isfinite(load).any() else np.array([np.nan])
             mean_load.append(load.mean())
             overload_times_s.append(
-                recording.time_s[minutes][figures.is_overloaded[minutes, column]]
+                recording.time_s[minutes][statistics.is_overloaded[minutes, column]]
             )
-            observed_count = figures.is_observed[minutes, column].sum()
+            observed_count = statistics.is_observed[minutes, column].sum()
             rows.append(
                 {
                     "start": start_s,
                     "end": end_s,
-                    "sector": recording.airspace.format_name(masks[group]),
+                    "sector": airspace.format_name(masks[group]),
                     "peak_load": load.max().round(4),
                     "overload_minutes": len(overload_times_s[-1]),
                     "unobserved_minutes": (end_s - start_s) // _MINUTE_S - observed_count,

@@ -1,0 +1,79 @@
+"""The implementation of `python -m experiments.forecast` and `api.forecast`."""
+
+from collections.abc import Generator, Iterable, Sequence
+
+import pandas as pd
+
+from data_tools.config import DataConfig
+from data_tools.receipt import Receipt
+from experiments.commands import driver
+from experiments.load import airspace, forecaster, scoring, settings, sources
+from hgrl_jax.io import atomic
+lazy from experiments.reports import forecast_report
+
+
+class Session:
+    """Forecasts the sectors of `config` at `horizons_min` with the weights in `model_path`.
+
+    `overload` is the value of `--overload`.
+
+    Attributes:
+        receipt: describes the input, and the skill of the forecasts.
+    """
+
+    def __init__(
+        self,
+        config: DataConfig,
+        model_path: atomic.PathLike,
+        horizons_min: Sequence[int],
+        overload: str = settings.OVERLOAD,
+    ) -> None:
+        self.receipt, self._config = Receipt(), config
+        self._groups = airspace.read_sectors(config, overload, self.receipt)
+        self._model_path, self._horizons_min = model_path, horizons_min
+        predictor = forecaster.load_predictor(model_path)
+        self._forecaster = forecaster.Forecaster(self._groups, predictor, horizons_min)
+        self._scorecard = scoring.Scorecard(self._groups.limits, horizons_min)
+        self._plotted: list[forecaster.Forecasts] = []
+
+    def iter_rows(
+        self, state_tables: Iterable[pd.DataFrame], *, keep_for_report: bool = False
+    ) -> Generator[pd.DataFrame]:
+        """Yields the output rows for `state_tables`; `render_report` needs `keep_for_report`."""
+        names, observer = [s.name for s in self._groups.sectors], self._forecaster.observer
+        try:
+            for states in sources.check_entries(state_tables, observer, self._config, self.receipt):
+                for forecasts in self._forecaster.iter_forecasts(states):
+                    self._scorecard.add_forecasts(forecasts)
+                    if keep_for_report:
+                        self._keep_forecasts(forecasts)
+                    yield forecaster.build_rows(forecasts, names, self._horizons_min)
+        finally:
+            self.receipt.notes["Skill"] = self._scorecard.format_lines()
+            observer.update_receipt(self.receipt)
+            self._forecaster.note_training_overlap(self.receipt, self._model_path)
+
+    def _keep_forecasts(self, forecasts: forecaster.Forecasts) -> None:
+        start = forecasts.minutes[-1] - forecast_report.MAX_MINUTES
+        self._plotted = [f for f in (*self._plotted, forecasts) if f.minutes[-1] > start]
+
+    def render_report(self) -> str:
+        """Returns the HTML page of the forecasts that `iter_rows` kept."""
+        forecasts = forecaster.concatenate_batches(self._plotted)
+        is_shown = forecasts.minutes > forecasts.minutes[-1] - forecast_report.MAX_MINUTES
+        shown = forecaster.Forecasts(*(values[is_shown] for values in forecasts))
+        scores = self._scorecard.compute_scores()
+        return forecast_report.render_page(
+            shown, self._groups.sectors, self._horizons_min, scores, self.receipt
+        )
+
+
+def run_command(
+    session: Session, config: DataConfig, output_path: str, report_path: str, wait_s: int
+) -> None:
+    """Runs `session` on `config.tracks`, and writes `output_path` and `report_path`, if set."""
+    state_tables = sources.iter_state_tables(config, session.receipt, wait_s=wait_s)
+    rows = session.iter_rows(state_tables, keep_for_report=bool(report_path))
+    driver.write_outputs(
+        config, rows, session.receipt, output_path, report_path, session.render_report
+    )

@@ -1,1 +1,0 @@
-"""Sector forecasts from sampled futures, with their scores and report."""

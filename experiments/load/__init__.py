@@ -1,0 +1,1 @@
+"""Joins the load engine to state tables: observed traffic, forecasts and opening schemes."""

@@ -1,0 +1,96 @@
+"""The capacity figures of each sector, and limits calibrated to its own traffic."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+
+from data_tools.airspace import volumes
+from data_tools.receipt import format_names
+from experiments.load.planner import Plan
+from hgrl_jax import levels
+from hgrl_jax.load import overload
+
+# The duration of `sustained_occupancy` for a sector that declares none.
+SUSTAINED_MINUTES = 10
+# A reference density needs this many minutes with at least half the count that it is fitted at.
+_MIN_BUSY_MINUTES = 10
+
+
+def build_capacity_table(plan: Plan) -> pd.DataFrame:
+    """Returns a row for each sector and selected union of `plan`, by descending mean load."""
+    statistics, groups = plan.statistics, plan.airspace.named_groups
+    durations_min = np.nan_to_num(plan.named_groups.limits.sustained_minutes, nan=SUSTAINED_MINUTES)
+    time_s, occupancy = plan.recording.time_s, statistics.measures[..., overload.AIRCRAFT]
+    entries, load = statistics.entries.sum(axis=0), pd.DataFrame(statistics.load)
+    # Little's law, which needs no complete transit.
+    transit_min = statistics.flight_minutes.sum(axis=0) / np.where(entries, entries, np.nan)
+    sustained = overload.compute_sustained_occupancy(time_s, occupancy, durations_min)
+    counts = {
+        "overload_minutes": statistics.is_overloaded.sum(axis=0),
+        "entries": entries,
+        "peak_hourly_entries": overload.count_hourly_entries(time_s, statistics.entries).max(
+            axis=0
+        ),
+        "peak_occupancy": np.fmax.reduce(occupancy),
+        "sustained_occupancy": sustained.max(axis=0),
+    }
+    table = pd.DataFrame(
+        {
+            "mean_load": load.mean().round(4),
+            "peak_load": load.max().round(4),
+            **{name: pd.array(values, "Int64") for name, values in counts.items()},
+            "mean_transit_min": transit_min.round(2),
+        }
+    )
+    monitor_alert = pd.array(overload.compute_monitor_alert(transit_min), "Int64")
+    table = table.where(load.notna().any() | (entries > 0), axis=0)
+    table.insert(0, "sector", list(groups))
+    table["observed_minutes"] = statistics.is_observed.sum(axis=0)
+    table["monitor_alert"] = monitor_alert
+    return table.sort_values("mean_load", ascending=False, kind="stable", ignore_index=True)
+
+
+def fit_typical_density(occupancy: np.ndarray, density: np.ndarray, count: float) -> float:
+    """Returns the median `density` at an `occupancy` of `count`; NaN if few minutes come near it.
+
+    Pair terms make the density per aircraft grow with the count, so its medians are fitted as a
+    line that does not fall.
+    """
+    if np.sum(occupancy >= count / 2) < _MIN_BUSY_MINUTES:
+        return np.nan
+    is_near = (occupancy >= count / 4) & (occupancy <= 2 * count)
+    if not is_near.any():
+        is_near = occupancy > 0
+    by_count = pd.Series(density[is_near] / occupancy[is_near]).groupby(occupancy[is_near])
+    medians, weights = by_count.median(), by_count.size().to_numpy()
+    counts = medians.index.to_numpy()
+    mean_count, mean = (np.average(values, weights=weights) for values in (counts, medians))
+    offsets = counts - mean_count
+    slope = max(np.sum(weights * offsets * medians) / max(weights @ offsets**2, 1), 0)
+    return float(count * max(mean + slope * (count - mean_count), 1))
+
+
+def calibrate_sectors(plan: Plan) -> list[volumes.Sector]:
+    """Returns the sectors of `plan` with a `peak_occupancy` and a `reference_density`.
+
+    The first is the Monitor Alert count, and the second makes 1 the typical load at the first.
+    Declared values are kept. The receipt names the sectors with too little traffic for a fit.
+    """
+    counts = build_capacity_table(plan).set_index("sector")["monitor_alert"].astype(float)
+    names, calibrated = list(plan.airspace.named_groups), []
+    for sector in [*plan.airspace.sectors, *plan.airspace.combined]:
+        count = counts[sector.name] if np.isnan(sector.peak_occupancy) else sector.peak_occupancy
+        column, reference = names.index(sector.name), sector.reference_density
+        if np.isnan(reference):
+            measures = plan.statistics.measures[plan.statistics.is_observed[:, column], column]
+            density = fit_typical_density(measures[:, 0], measures[:, 1], count)
+            reference = round(density / levels.OVERLOAD_RATIO, 2)
+        calibrated.append(
+            dataclasses.replace(sector, peak_occupancy=float(count), reference_density=reference)
+        )
+    if quiet := [sector.name for sector in calibrated if np.isnan(sector.reference_density)]:
+        plan.receipt.add_note(
+            "Calibration", f"too little traffic to fit a reference in {format_names(quiet)}"
+        )
+    return sorted(calibrated, key=lambda sector: sector.name)

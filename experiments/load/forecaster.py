@@ -1,0 +1,221 @@
+"""Forecasts the measures and the overload probability of groups of sectors."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csgraph
+
+from data_tools.readers import times
+from data_tools.receipt import Receipt, format_names
+from experiments.load import recording as recordings
+from experiments.load import traffic
+from experiments.load.airspace import Groups
+from hgrl_jax import levels, units
+from hgrl_jax.forecasting import correction, history, sampling, weights
+from hgrl_jax.io import atomic
+from hgrl_jax.load import overload
+
+_MINUTE_S = units.SECONDS_PER_MINUTE
+# The ratio of variance to mean of each of `overload.MEASURES`.
+_DISPERSIONS = np.array([1.0, 5.0, correction.LOAD_DISPERSION, 1.0, 1.0])
+_MAX_SAMPLED_GROUPS = 2**21
+
+
+class Forecasts(NamedTuple):
+    """Forecasts made in `T` minutes, for `H` horizons and `G` groups. NaN is unobserved.
+
+    Attributes:
+        minutes: `[T]` minutes since 1970.
+        observed: `[T, G, overload.MEASURES]` the values in those minutes.
+        mean: `[T, H, G, overload.MEASURES]` the forecast values.
+        variance: `[T, H, G, overload.MEASURES]` the variance of their errors.
+        probability: `[T, H, G]` that of an overload.
+        sampled_mean: like `mean`, before the correction.
+    """
+
+    minutes: np.ndarray
+    observed: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    probability: np.ndarray
+    sampled_mean: np.ndarray
+
+
+def concatenate_batches[Batch: tuple](batches: Iterable[Batch]) -> Batch:
+    """Joins consecutive `batches`, named tuples of arrays whose first axis is time."""
+    parts = list(batches)
+    return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def load_predictor(path: atomic.PathLike) -> sampling.Predictor:
+    """Returns the predictor whose weights are at `path`; `pretrained` names the shipped ones."""
+    return sampling.NetworkPredictor(weights.load_weights(path))
+
+
+class Forecaster:
+    """Forecasts one recording, which arrives in consecutive chunks.
+
+    Args:
+        groups: the sectors and the groups of them to forecast.
+        predictor: predicts the tracked aircraft.
+        horizons_min: `[H]` whole minutes.
+        stride_min: forecasts are made at multiples of this. It changes no forecast if it divides
+            `correction.get_learning_stride_min` of every horizon.
+        measures: the indices of `overload.MEASURES` to forecast besides those with a limit.
+
+    Attributes:
+        observer: measures the observed traffic.
+        recording: that of the latest chunk.
+        sampler: holds the history.
+    """
+
+    def __init__(
+        self,
+        groups: Groups,
+        predictor: sampling.Predictor,
+        horizons_min: Sequence[int],
+        *,
+        stride_min: int = 1,
+        measures: Sequence[int] = (overload.AIRCRAFT, overload.DENSITY, overload.LOAD),
+    ) -> None:
+        self._groups, self._predictor = groups, predictor
+        self._horizons_min, self._stride_min = horizons_min, stride_min
+        masks = groups.masks.astype(np.float32)
+        self._blocks = csgraph.connected_components(masks.T @ masks > 0)[1].astype(int)
+        self._is_forecast = np.isfinite(groups.limits.thresholds)
+        self._is_forecast[:, measures] = True
+        self.observer, self._has_training_minutes = recordings.Observer(groups.sectors), False
+        self._reset_state()
+
+    def _reset_state(self) -> None:
+        regions = traffic.compute_regions(self._groups.sectors)
+        self.sampler = sampling.FutureSampler(self._predictor, self._horizons_min, regions)
+        self._windows = overload.WindowBuffer(self._groups.limits)
+        dispersion = _DISPERSIONS[np.nonzero(self._is_forecast)[1]]
+        self._correctors = [correction.Corrector(h, dispersion) for h in self._horizons_min]
+        self._last_s = -np.inf
+
+    def iter_forecasts(self, states: pd.DataFrame) -> Iterator[Forecasts]:
+        """Yields the forecasts made in `states`, the next chunk of the state table."""
+        self.recording = recording = self.observer.observe_states(states)
+        # A live feed repeats minutes after a wrong clock, which makes the history invalid.
+        if recording.time_s[0] <= self._last_s:
+            self._reset_state()
+        self._last_s, minutes = recording.time_s[-1], recording.time_s // _MINUTE_S
+        first, last = np.array(weights.TRAINING_PERIOD, "M8[m]").astype(int)
+        is_training = np.any((first <= minutes) & (minutes <= last)) and not recording.is_simulated
+        self._has_training_minutes |= bool(is_training)
+        statistics = recording.measure_groups(self._groups.masks, self._groups.limits)
+        observed = np.where(statistics.is_observed[..., None], statistics.measures[..., :3], np.nan)
+        observed = self._windows.append_chunk(recording.time_s, observed, statistics.entries)
+        self.sampler.append_states(history.History.from_table(states.dropna(subset="flight")))
+        due = minutes[minutes % self._stride_min == 0]
+        sample_count = len(self._horizons_min) * sampling.SAMPLE_COUNT * len(self._groups.masks)
+        step = max(_MAX_SAMPLED_GROUPS // sample_count, 1)
+        for start in range(0, len(due), step):
+            for futures in self.sampler.iter_futures(due[start : start + step]):
+                index = np.searchsorted(minutes, futures.minutes)
+                yield self._correct_samples(
+                    futures, self._measure_futures(futures), observed[index]
+                )
+
+    def note_training_overlap(self, receipt: Receipt, weights_path: atomic.PathLike) -> None:
+        """Notes in `receipt` the sectors on whose traffic the weights at `weights_path` trained."""
+        west, south, east, north = np.array([s.bounds for s in self._groups.sectors]).T
+        bounds, corner = weights.TRAINING_BOUNDS, weights.HELD_OUT_CORNER
+        is_seen = (
+            (east > bounds[0]) & (north > bounds[1]) & (west < bounds[2]) & (south < bounds[3])
+        )
+        is_seen &= (south < corner[0]) | (west < corner[1])
+        names = [sector.name for sector in itertools.compress(self._groups.sectors, is_seen)]
+        if names and self._has_training_minutes and weights_path == weights.PRETRAINED:
+            receipt.add_note(
+                "Skill",
+                f"the shipped weights trained on this traffic in {format_names(names)}, so their "
+                "skill there is overstated",
+            )
+
+    def _measure_futures(self, futures: sampling.Futures) -> np.ndarray:
+        """Returns `[T, H, SAMPLE_COUNT, G, MEASURES]` of `futures`."""
+        shape, groups = (*futures.has_arrivals.shape, sampling.SAMPLE_COUNT), self._groups
+        sampled, _ = traffic.locate_points(
+            groups.sectors, futures.points, futures.scenario, int(np.prod(shape)), self._blocks
+        )
+        samples = np.full((*shape, *self._is_forecast.shape), np.nan)
+        measures = sampled.measure_groups(groups.masks, groups.limits.reference_density)
+        samples[..., :3] = measures.reshape(*shape, -1, 3)
+        if self._is_forecast[:, 3:].any():
+            for minute, minute_samples in zip(futures.minutes.tolist(), samples, strict=True):
+                self._extend_windows(minute, minute_samples)
+        return samples
+
+    def _extend_windows(self, minute: int, samples: np.ndarray) -> None:
+        """Fills the measures of `[H, S, G, MEASURES]` `samples` that span several minutes.
+
+        The part of a window up to `minute` is known. In the rest, entries come at the last hour's
+        rate, and the occupancy dips below the sample's as it did in that hour.
+        """
+        time_s, measures, entries = self._windows.recent
+        limits, age_min = self._groups.limits, minute - time_s // _MINUTE_S
+        mask = (age_min >= 0) & (age_min < limits.window_min)
+        age_min, entries = age_min[mask, None], entries[mask]
+        occupancy = np.nan_to_num(measures[mask, :, overload.AIRCRAFT])
+        durations_min = np.ceil(limits.sustained_minutes)
+        rate = entries.sum(axis=0) / max(len(entries), overload.HOUR_MIN / 4)
+        for horizon_min, sample in zip(self._horizons_min, samples, strict=True):
+            known = np.sum(entries * (age_min + horizon_min < overload.HOUR_MIN), axis=0)
+            expected = rate * min(horizon_min, overload.HOUR_MIN)
+            # Poisson noise, with the sign of each sample's occupancy.
+            counts = sample[..., overload.AIRCRAFT]
+            ranks = np.argsort(np.argsort(counts, axis=0, kind="stable"), axis=0)
+            noise = np.sqrt(12 * expected) * ((ranks + 0.5) / len(ranks) - 0.5)
+            sample[..., overload.HOURLY] = known + np.maximum(expected + noise, 0)
+            future_min = np.minimum(durations_min, horizon_min)
+            lowest = overload.compute_sustained_occupancy(time_s[mask], occupancy, future_min)
+            dip = np.mean((occupancy - lowest)[-max(len(lowest) // 2, 1) :], axis=0)
+            is_known = age_min + horizon_min < durations_min
+            known = np.min(occupancy, axis=0, where=is_known, initial=np.inf)
+            sample[..., overload.SUSTAINED] = np.clip(counts - dip, 0, known)
+
+    def _correct_samples(
+        self, futures: sampling.Futures, samples: np.ndarray, observed: np.ndarray
+    ) -> Forecasts:
+        mask, sampled_mean, sampled_variance = self._is_forecast, samples.mean(2), samples.var(2)
+        mean, variance = np.full((2, *sampled_mean.shape), np.nan)
+        for t, minute in enumerate(futures.minutes.tolist()):
+            for h, corrector in enumerate(self._correctors):
+                mean[t, h, mask], variance[t, h, mask] = corrector.update(
+                    minute,
+                    observed[t, mask],
+                    sampled_mean[t, h, mask],
+                    sampled_variance[t, h, mask],
+                    futures.has_arrivals[t, h],
+                )
+        probability = overload.compute_probability(samples, mean, variance, self._groups.limits)
+        return Forecasts(futures.minutes, observed, mean, variance, probability, sampled_mean)
+
+
+def build_rows(
+    forecasts: Forecasts, names: Sequence[str], horizons_min: Sequence[int]
+) -> pd.DataFrame:
+    """Returns a row of `forecasts` for each minute, one of `names` and one of `horizons_min`."""
+    aircraft, dynamic_density, load = forecasts.mean[..., :3].swapaxes(1, 2).reshape(-1, 3).T
+    variance = forecasts.variance[..., overload.AIRCRAFT].swapaxes(1, 2).ravel()
+    low, high = correction.compute_count_range(aircraft, variance)
+    index = pd.MultiIndex.from_product(
+        [times.to_utc(forecasts.minutes * _MINUTE_S), pd.array(names, "str"), horizons_min],
+        names=["time", "sector", "horizon_min"],
+    )
+    load = load.round(4)
+    return index.to_frame(index=False).assign(
+        aircraft=aircraft.round(2),
+        aircraft_low=pd.array(low, "Int64"),
+        aircraft_high=pd.array(high, "Int64"),
+        dynamic_density=dynamic_density.round(2),
+        load=load,
+        level=pd.arrays.IntegerArray(levels.assign_load_levels(load), np.isnan(load)),
+        overload_probability=forecasts.probability.swapaxes(1, 2).ravel().round(3),
+    )

@@ -1,0 +1,95 @@
+"""Plans an airspace from its tracks, for the command and the Python interface."""
+
+import dataclasses
+import functools
+import itertools
+
+import numpy as np
+import pandas as pd
+
+from data_tools.config import DataConfig
+from data_tools.receipt import Receipt, format_names
+from experiments.load import recording as recordings
+from experiments.load import schemes, sources
+from experiments.load.airspace import Airspace, Groups, read_airspace
+from experiments.load.settings import PlanSettings
+lazy from experiments.load import ahead, forecaster
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The `recording` of an `airspace` and its `receipt`, from which `settings` give a scheme.
+
+    `risks` are the forecasts of a plan that is made ahead.
+    """
+
+    settings: PlanSettings
+    airspace: Airspace
+    recording: recordings.Recording
+    risks: ahead.Risks | None
+    receipt: Receipt
+
+    @functools.cached_property
+    def scheme(self) -> schemes.Scheme:
+        """The opening scheme. Its totals are added to `receipt`."""
+        arguments = self.recording, self.airspace, self.settings
+        if self.risks:
+            scheme = ahead.follow_forecasts(*arguments, self.risks)
+        else:
+            scheme = schemes.plan_with_hindsight(*arguments)
+        _note_scheme(self, scheme)
+        return scheme
+
+    @functools.cached_property
+    def named_groups(self) -> Groups:
+        """The groups of `airspace.named_groups`."""
+        return self.airspace.build_groups(np.array(list(self.airspace.named_groups.values())))
+
+    @functools.cached_property
+    def statistics(self) -> recordings.Statistics:
+        """The statistics of `named_groups`."""
+        return self.recording.measure_groups(self.named_groups.masks, self.named_groups.limits)
+
+    @property
+    def unobserved_names(self) -> list[str]:
+        """The names of the sectors that are unobserved in most minutes."""
+        is_unobserved = self.recording.is_observed.mean(axis=0) < 0.5
+        return [sector.name for sector in itertools.compress(self.airspace.sectors, is_unobserved)]
+
+
+def make_plan(
+    config: DataConfig, settings: PlanSettings, tracks: pd.DataFrame | None = None
+) -> Plan:
+    """Returns the plan that `settings` give for `tracks`, or for `config.tracks` if None."""
+    receipt, risks = Receipt(), None
+    airspace = read_airspace(config, settings, receipt)
+    settings.check_positions(airspace.diagram.min_positions)
+    state_tables = sources.iter_state_tables(config, receipt, tracks)
+    if settings.horizon_min:
+        model = ahead.CandidateForecaster(
+            airspace, settings, forecaster.load_predictor(settings.model)
+        )
+        observer, chunks = model.forecaster.observer, list(model.iter_recordings(state_tables))
+        risks = forecaster.concatenate_batches(model.risks)
+        model.forecaster.note_training_overlap(receipt, settings.model)
+    else:
+        observer = recordings.Observer(airspace.sectors)
+        chunks = list(map(observer.observe_states, state_tables))
+    observer.update_receipt(receipt)
+    observer.check_entries(receipt)
+    return Plan(settings, airspace, recordings.join_recordings(chunks, receipt), risks, receipt)
+
+
+def _note_scheme(plan: Plan, scheme: schemes.Scheme) -> None:
+    receipt = plan.receipt
+    receipt.add_note(
+        "Scheme",
+        "{position_hours:,.1f} position-hours, at most {max_positions} positions, "
+        "{reconfigurations:,} reconfigurations, {overload_minutes:,} overloaded "
+        "sector-minutes".format_map(schemes.summarise_scheme(scheme.rows)),
+    )
+    if len(plan.airspace.sectors) > 1 and (names := plan.unobserved_names):
+        receipt.add_note("Scheme", f"mostly unobserved: {format_names(names)}")
+        receipt.add_note(
+            "Scheme", "a sector is kept apart while unobserved, as a position; --select omits it"
+        )

@@ -1,1 +1,0 @@
-"""Capacity figures, opening schemes and hot spots, and their printable page."""

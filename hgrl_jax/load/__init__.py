@@ -1,0 +1,1 @@
+"""The load engine: measures scenarios of traffic in groups of sectors, and decides overload."""
