@@ -150,7 +150,8 @@ class Controller:
 
         # Trials assume that other flights are unchanged, so instruct one flight per conflict.
         min_cost = np.minimum(cost.min(axis=1), 0) - 1e-9 * np.arange(len(flights))
-        cost[subject[min_cost[intruder] < min_cost[subject]]] = np.inf
+        is_intruder_cheaper = min_cost[intruder] < min_cost[subject]
+        cost[subject[is_intruder_cheaper]] = np.inf
 
 
 def _build_altitudes_ft(
@@ -160,9 +161,9 @@ def _build_altitudes_ft(
     cleared_ft, altitude_ft = flights["cleared_ft"], flights["altitude_ft"]
     change_ft = flights["last_ft"] - flights["first_ft"]
     planned_ft = flights["change_ft_per_nm"] * (along_nm - flights["change_nm"])
-    target_ft = flights["first_ft"] + np.sign(change_ft) * np.round(
-        np.minimum(np.maximum(planned_ft, 0), abs(change_ft)), -3
-    )
+    floored_ft = np.maximum(planned_ft, 0)
+    clipped_ft = np.minimum(floored_ft, abs(change_ft))
+    target_ft = flights["first_ft"] + np.sign(change_ft) * np.round(clipped_ft, -3)
     step_ft = np.clip(target_ft - cleared_ft, -6000, 6000)
     is_ready = (abs(cleared_ft - altitude_ft) < 2500) & (
         (abs(step_ft) >= 3000) | (target_ft == flights["last_ft"])

@@ -292,7 +292,9 @@ def _compute_until_s(rows: Columns, is_valid: np.ndarray) -> np.ndarray:
         np.flatnonzero(np.roll(~is_valid, -1) & np.isfinite(until_s)),
         np.flatnonzero(is_run_end),
     )
-    until_s[index] = until_s[run_ends[np.searchsorted(run_ends, index + 1)]]
+    run_index = np.searchsorted(run_ends, index + 1)
+    end_rows = run_ends[run_index]
+    until_s[index] = until_s[end_rows]
     if rows["shared"].any():
         index = np.flatnonzero(is_valid & np.isin(rows["parent"], rows["parent"][rows["shared"]]))
         handover_s = identity.compute_handover_s(take_rows(rows, index))
@@ -303,4 +305,6 @@ def _compute_until_s(rows: Columns, is_valid: np.ndarray) -> np.ndarray:
 def _find_jumping_aircraft(rows: Columns, is_spike: np.ndarray) -> np.ndarray:
     """Returns the aircraft with `_MIN_JUMP_SPIKE_COUNT` consecutive rows where `is_spike`."""
     index, lag = np.flatnonzero(is_spike), _MIN_JUMP_SPIKE_COUNT - 1
-    return np.unique(rows["aircraft"][index[lag:][index[lag:] - index[:-lag] == lag]])
+    is_run_end = index[lag:] - index[:-lag] == lag
+    run_ends = index[lag:][is_run_end]
+    return np.unique(rows["aircraft"][run_ends])

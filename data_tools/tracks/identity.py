@@ -57,7 +57,8 @@ def find_doubled_aircraft(rows: Columns, interval_s: np.ndarray) -> np.ndarray:
     """Returns the aircraft of `rows` that repeatedly move far in an `interval_s` of 0."""
     index = np.flatnonzero(interval_s == 0)
     is_far = lookback.flag_unreachable(rows, index, index - 1)[0]
-    return np.flatnonzero(np.bincount(rows["aircraft"][index[is_far]]) >= _MIN_SWITCH_COUNT)
+    far_rows = index[is_far]
+    return np.flatnonzero(np.bincount(rows["aircraft"][far_rows]) >= _MIN_SWITCH_COUNT)
 
 
 def find_distant_rows(rows: Columns, interval_s: np.ndarray) -> np.ndarray:
@@ -96,7 +97,9 @@ def compute_handover_s(rows: Columns) -> np.ndarray:
     order = np.lexsort((rows["time_s"], *keys))
     is_same = np.all([lookback.flag_unchanged(key[order]) for key in keys], axis=0)[1:]
     handover_s = np.full(len(order), np.inf)
-    handover_s[order[:-1][is_same]] = rows["time_s"][order[1:][is_same]]
+    predecessors = order[:-1][is_same]
+    successors = order[1:][is_same]
+    handover_s[predecessors] = rows["time_s"][successors]
     return handover_s
 
 
@@ -148,7 +151,8 @@ def flag_renamed(states: pd.DataFrame) -> np.ndarray:
         )
         pairs = old_tree.sparse_distance_matrix(new_tree, 1, output_type="ndarray")
         old, new = old[pairs["i"]], new[pairs["j"]]
-        is_renamed[old[callsign_age_s[new] < report_age_s[old]]] = True
+        is_newer = callsign_age_s[new] < report_age_s[old]
+        is_renamed[old[is_newer]] = True
     return is_renamed
 
 

@@ -32,7 +32,8 @@ def find_earlier_rows(rows: Columns, index: np.ndarray, min_age_s: float) -> np.
 def find_last_true(mask: np.ndarray, index: np.ndarray) -> np.ndarray:
     """Returns the index of the last true entry of `mask` at or before each of `index`, or -1."""
     true_index = np.append(-1, np.flatnonzero(mask))
-    return true_index[np.maximum(np.searchsorted(true_index, index, side="right") - 1, 0)]
+    position = np.searchsorted(true_index, index, side="right") - 1
+    return true_index[np.maximum(position, 0)]
 
 
 def flag_unchanged(values: np.ndarray) -> np.ndarray:
@@ -84,10 +85,12 @@ def flag_unreachable(
     """Flags lateral and vertical displacements from `past_index` to `index` that are too fast."""
     east_nm, north_nm, up_ft = compute_displacement(rows, index, past_index)
     age_s = np.abs(rows["position_s"][index] - rows["position_s"][past_index])
-    speed_kt, rate_fpm = (
-        1.5 * np.minimum(np.abs(rows[name][index]), np.abs(rows[name][past_index]))
-        for name in ("groundspeed", "vertical_rate")
-    )
+
+    def compute_limit(name: str) -> np.ndarray:
+        present, past = rows[name][index], rows[name][past_index]
+        return 1.5 * np.minimum(abs(present), abs(past))
+
+    speed_kt, rate_fpm = compute_limit("groundspeed"), compute_limit("vertical_rate")
     max_nm = TOLERANCE_NM + age_s * np.fmax(speed_kt, PLAUSIBLE_SPEED_KT) / units.SECONDS_PER_HOUR
     max_ft = TOLERANCE_FT + age_s * np.fmax(rate_fpm, PLAUSIBLE_RATE_FPM) / units.SECONDS_PER_MINUTE
     return east_nm**2 + north_nm**2 > max_nm**2, np.abs(up_ft) > max_ft

@@ -66,7 +66,8 @@ def correct_motion(rows: Columns, is_inlier: np.ndarray) -> Columns:
     lags = np.arange(_ANCHOR_COUNT)[:, None]
     for start in range(0, len(needed), _CHUNK_ROWS):
         index = needed[start : start + _CHUNK_ROWS]
-        past_index = anchors[np.maximum(last_anchor[index] - lags, 0)]
+        anchor_index = np.maximum(last_anchor[index] - lags, 0)
+        past_index = anchors[anchor_index]
         for name, fitted in _fit_motion(rows, index, past_index).items():
             result[name][index] = np.where(is_derived[name][index], fitted, rows[name][index])
     return result | {f"derived_{name}": is_derived[name] for name in MOTION}
@@ -108,7 +109,9 @@ def _find_suspects(rows: Columns, anchors: np.ndarray, last_anchor: np.ndarray) 
         past_index = anchors[last_anchor[chunk]]
         # A step of a second or two can be smaller than the resolution of the altitude.
         is_short = rows["interval_s"][chunk] < 2 * _BUCKET_S
-        past_index[is_short] = anchors[np.maximum(last_anchor[chunk][is_short] - 2, 0)]
+        short_anchor = last_anchor[chunk][is_short] - 2
+        earlier_anchor = np.maximum(short_anchor, 0)
+        past_index[is_short] = anchors[earlier_anchor]
         observed = compute_motion(rows, chunk, past_index)
         is_suspect = np.zeros(len(past_index), bool)
         for name in MOTION:
@@ -193,7 +196,8 @@ def _fit_slopes(age_s: np.ndarray, axes: list[np.ndarray], target_error: float) 
         products = sum(bend[1:] * bend[:-1] for bend in bends) * step_s[1:-1] / len(axes)
         is_known = np.isfinite(products)
         variance_step = -_sum_lags(products, is_known) / (4 * is_known.sum(axis=0))
-        span_s = np.fmax(np.cbrt(12 * variance_step / target_error**2), _MIN_FIT_S)
+        span_cubed_s3 = 12 * variance_step / target_error**2
+        span_s = np.fmax(np.cbrt(span_cubed_s3), _MIN_FIT_S)
         is_used = np.isfinite(age_s)
         # The fit extends to the first anchor that completes the span.
         is_used[1:] &= np.fmax.accumulate(age_s, axis=0)[:-1] < np.minimum(span_s, _MAX_FIT_S)

@@ -83,7 +83,9 @@ def sample_pairs(
     observed = motion.compute_motion(rows, index, usable[start])
     pairs = {f"observed_{name}": observed[name].astype(float) for name in motion.MOTION}
     pairs |= {name: rows[name][index] for name in ("altitude", "interval_s", *motion.MOTION)}
-    turn_deg = np.abs(geodesy.wrap_deg(pairs["track"] - rows["track"][usable[start]]))
+    start_rows = usable[start]
+    track_change_deg = pairs["track"] - rows["track"][start_rows]
+    turn_deg = np.abs(geodesy.wrap_deg(track_change_deg))
     is_comparable = (observed["age_s"] <= _MAX_TURNING_BASELINE_S) | (turn_deg < _MAX_TURN_DEG)
     is_comparable &= pairs["groundspeed"] != 0
     pairs["groundspeed"] = np.where(is_comparable, pairs["groundspeed"], np.nan)

@@ -47,7 +47,8 @@ def _find_tree_edges(aircraft: Any) -> np.ndarray:
     pairs = index.query_pairs(3**0.5, output_type="ndarray")
     difference = state[pairs[:, 1]] - state[pairs[:, 0]]
     is_close = np.sum((difference[:, :3] / _SCALE) ** 2, axis=1) <= 1
-    pairs = pairs[is_close | (np.sum(difference[:, :2] * difference[:, 3:], axis=1) < 0)]
+    is_converging = np.sum(difference[:, :2] * difference[:, 3:], axis=1) < 0
+    pairs = pairs[is_close | (is_converging)]
     return np.concatenate([pairs, pairs[:, ::-1]])
 
 
@@ -153,13 +154,18 @@ def find_tree_look_ahead_edges(aircraft: Any, max_degree: int = 4) -> np.ndarray
     first, second = np.divmod(pd.unique(pairs[:, 0] * len(x) + pairs[:, 1]), len(x))
     dx, dy, dz, dvx, dvy = (state[second] - state[first] for state in (x, y, z, vx, vy))
     cpa_h = np.clip(-(dx * dvx + dy * dvy) / np.maximum(dvx**2 + dvy**2, 1e-9), 1 / 30, 1 / 3)
+    ahead_nm2 = (dx + dvx / 30) ** 2 + (dy + dvy / 30) ** 2 + (dz / units.FT_PER_NM) ** 2
+    closest_nm2 = (dx + dvx * cpa_h) ** 2 + (dy + dvy * cpa_h) ** 2
+    closest = np.sqrt(closest_nm2 / 25 + (dz / 1000) ** 2)
     distance = np.minimum(
-        np.sqrt((dx + dvx / 30) ** 2 + (dy + dvy / 30) ** 2 + (dz / units.FT_PER_NM) ** 2) / 10,
-        np.sqrt(((dx + dvx * cpa_h) ** 2 + (dy + dvy * cpa_h) ** 2) / 25 + (dz / 1000) ** 2),
+        np.sqrt(ahead_nm2) / 10,
+        closest,
     )
     edges = np.column_stack([first, second])[distance < 4]
     edges = np.concatenate([edges, edges[:, ::-1]])
-    edges = edges[np.argsort(4.0 * edges[:, 1] + np.tile(distance[distance < 4], 2))]
+    edge_distance = np.tile(distance[distance < 4], 2)
+    sort_key = 4.0 * edges[:, 1] + edge_distance
+    edges = edges[np.argsort(sort_key)]
     rank = np.arange(len(edges)) - np.searchsorted(edges[:, 1], edges[:, 1])
     return edges[rank < max_degree]
 

@@ -39,9 +39,9 @@ def sample_minutes(table: minutes.Minutes, count: int) -> np.ndarray:
         error = np.abs(load - (0.5 + step * _GOLDEN_RATIO_CONJUGATE) % 1)
         best = np.argmin(np.where(gap_min >= spacing, error, np.inf))
         same_sector = sector == sector[best]
-        gap_min[same_sector] = np.minimum(
-            gap_min[same_sector], np.abs(minute[same_sector] - minute[best])
-        )
+        offset_min = minute[same_sector] - minute[best]
+        distance_min = np.abs(offset_min)
+        gap_min[same_sector] = np.minimum(gap_min[same_sector], distance_min)
         indices.append(candidates[best])
     return rng.permutation(indices)
 

@@ -62,7 +62,9 @@ def read(directory: str | os.PathLike[str]) -> tuple[jraph.GraphsTuple, np.ndarr
             f"The files in {directory} are inconsistent. Expected a row of finite numbers for "
             "each node, sorted by graph, a label for each graph, and no edge between graphs."
         )
-    senders, receivers = endpoints[np.argsort(graph_index[endpoints[:, 0]], kind="stable")].T
+    edge_graph = graph_index[endpoints[:, 0]]
+    edge_order = np.argsort(edge_graph, kind="stable")
+    senders, receivers = endpoints[edge_order].T
     graphs = jraph.GraphsTuple(
         nodes=np.hstack(features, dtype=np.float32),
         edges=None,

@@ -48,7 +48,8 @@ def compute_ordered_logit(value: np.ndarray, cuts: np.ndarray, scale: Any) -> np
 
 def compute_log_loss(probabilities: np.ndarray, level: np.ndarray) -> np.ndarray:
     """Returns `[S]` the negative log of `probabilities` at each true `level`."""
-    return -np.log(np.maximum(probabilities[np.arange(len(level)), level - 1], _EPSILON))
+    true_probability = probabilities[np.arange(len(level)), level - 1]
+    return -np.log(np.maximum(true_probability, _EPSILON))
 
 
 def _fit_factor(predict_fn: Callable[[float], np.ndarray], level: np.ndarray) -> float:
@@ -57,7 +58,8 @@ def _fit_factor(predict_fn: Callable[[float], np.ndarray], level: np.ndarray) ->
     def find_best(candidates: range) -> int:
         factors = _FACTORS[candidates]
         losses = [compute_log_loss(predict_fn(factor), level).sum() for factor in factors]
-        return candidates[np.argmin(losses + np.log(factors) ** 2 / 2)]
+        penalty = np.log(factors) ** 2 / 2
+        return candidates[np.argmin(losses + penalty)]
 
     coarse = find_best(range(0, len(_FACTORS), _COARSE_STEP))
     neighbors = range(max(coarse - _COARSE_STEP + 1, 0), min(coarse + _COARSE_STEP, len(_FACTORS)))
@@ -115,7 +117,8 @@ def fit(probabilities: np.ndarray, level: np.ndarray, ordinal: bool) -> Calibrat
     temperature = _fit_factor(lambda t: _apply_temperature(probabilities, t, ordinal), level)
     tempered = _apply_temperature(probabilities, temperature, ordinal)
     conformity = _compute_conformity(tempered, select_level(probabilities, ordinal))
-    scores = np.sort(np.append(conformity[np.arange(len(level)), level - 1], 0.0))
+    true_conformity = conformity[np.arange(len(level)), level - 1]
+    scores = np.sort(np.append(true_conformity, 0.0))
     miss_count = len(scores) - math.ceil(round(COVERAGE * len(scores), 9))
     return Calibration(temperature, float(scores[miss_count]))
 

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 def round_up_to_power_of_two(count: ArrayLike) -> np.ndarray:
     """Returns the smallest of 1, 2, 4, 8... that is at least each `count`."""
-    return 2 ** np.ceil(np.log2(np.maximum(count, 1))).astype(int)
+    exponent = np.log2(np.maximum(count, 1))
+    return 2 ** np.ceil(exponent).astype(int)
 
 
 def round_up_size(count: ArrayLike) -> np.ndarray:

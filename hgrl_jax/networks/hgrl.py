@@ -62,7 +62,7 @@ class HGRL(classifier.GraphClassifier):
         """Returns the `[B]` losses of `batch`, dominated by `targets["shares"]` if present."""
         if not (self.counting and "shares" in targets):
             return super().loss(batch, targets)
-        mean_count = self.get_variable("labels", "aircraft")
+        mean_count: jax.Array = self.get_variable("labels", "aircraft")
         return additive.compute_share_loss(
             self.apply_padded(batch), batch.mask, targets, mean_count
         )

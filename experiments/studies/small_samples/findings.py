@@ -99,7 +99,8 @@ def _compute_t_quantile(degrees_of_freedom: int) -> float:
     """Returns the 97.5% quantile of Student's t."""
     # With n degrees of freedom, atan(t / sqrt(n)) has a density proportional to cos^(n - 1).
     edges = np.linspace(0, np.pi / 2, 20_001)
-    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (degrees_of_freedom - 1))
+    midpoints = (edges[1:] + edges[:-1]) / 2
+    mass = np.cumsum(np.cos(midpoints) ** (degrees_of_freedom - 1))
     return degrees_of_freedom**0.5 * float(np.tan(np.interp(0.95 * mass[-1], mass, edges[1:])))
 
 
