@@ -48,7 +48,7 @@ def _find_tree_edges(aircraft: Any) -> np.ndarray:
     difference = state[pairs[:, 1]] - state[pairs[:, 0]]
     is_close = np.sum((difference[:, :3] / _SCALE) ** 2, axis=1) <= 1
     is_converging = np.sum(difference[:, :2] * difference[:, 3:], axis=1) < 0
-    pairs = pairs[is_close | (is_converging)]
+    pairs = pairs[is_close | is_converging]
     return np.concatenate([pairs, pairs[:, ::-1]])
 
 

@@ -14,12 +14,12 @@ import pytest
 
 from hgrl_jax import minutes, trained
 from hgrl_jax.forecasting import features, history, network, precedents, weights
-from hgrl_jax.models import pretrained
 from tests.support import traffic
 
 FIXTURES = pathlib.Path(__file__).parents[1] / "fixtures"
 STATES, SNAPSHOTS = FIXTURES / "states-0.2.parquet", FIXTURES / "snapshots-0.2.parquet"
 EXPECTED = dict(np.load(FIXTURES / "results-0.2.npz"))
+FORECAST_COLUMNS = ("forecast_dynamic_density", "forecast_aircraft")
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_a_table_gives_all_columns_of_the_snapshot_table(path, sectors):
 def test_a_model_file_gives_the_same_probabilities(name):
     snapshots = traffic.build_table(SNAPSHOTS, "")
     minute_index = pd.factorize(snapshots["time"])[0]
-    forecasts = {column: EXPECTED[column][minute_index] for column in pretrained.FORECAST_COLUMNS}
+    forecasts = {column: EXPECTED[column][minute_index] for column in FORECAST_COLUMNS}
     table = minutes.Minutes.from_table(snapshots.assign(**forecasts))
     model = trained.load(FIXTURES / f"{name}-0.2.npz")
     assert model.source == f"{name} trained on proxy labels of simulated traffic in a quick run"
