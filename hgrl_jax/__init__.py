@@ -12,7 +12,7 @@ lazy from hgrl_jax.lookahead import look_ahead_adjacency, look_ahead_graph
 lazy from hgrl_jax.networks.hgrl import HGRL
 lazy from hgrl_jax.smooth_density import compute_smooth_density
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "HGRL",

@@ -12,9 +12,10 @@ LOAD_CUTS = np.array([1, 2, 3]) / 3
 LOAD_TOLERANCE = 1e-6
 # Level 4 begins at this multiple of the reference density.
 OVERLOAD_RATIO = 2.25
-# The default reference: terminal traffic scores about four times as much as en-route traffic.
+# The default reference. The en-route value is the fit of `experiments.studies.default_reference`,
+# and terminal traffic scores over three times as much.
 _TERMINAL_FT, _TERMINAL_DENSITY = 10_000.0, 65.0
-_EN_ROUTE_FT, _EN_ROUTE_DENSITY = 24_500.0, 15.0
+_EN_ROUTE_FT, _EN_ROUTE_DENSITY = 24_500.0, 19.4
 
 
 def quantile_cuts(values: np.ndarray, num_levels: int) -> np.ndarray:

@@ -17,15 +17,13 @@ from data_tools.airspace import features, geodesy, limits, volumes
 from data_tools.airspace.volumes import Sector
 from data_tools.config import TYPED_SECTOR, DataConfig, format_flag
 from data_tools.receipt import Receipt, format_names
-from hgrl_jax import columns, errors
+from hgrl_jax import errors
 
 MAX_SECTORS = 2_000
 MAX_VERTICES = 20_000
 MAX_PRISMS = 500
 MAX_RADIUS_NM = 3_000
 
-# A union's capacity does not follow from its members', so it does not inherit the limits.
-_UNION_SETTINGS = tuple(key for key in volumes.SETTINGS if key not in columns.LIMITS)
 # The properties that name a sector's control centre, in order of precedence.
 _CENTER_KEYS = ("center", "centre", "acc", "artcc", "unit", "fir")
 _SHAPEFILE_KEY_LENGTH = 10
@@ -77,7 +75,7 @@ def read(config: DataConfig, receipt: Receipt | None = None) -> list[Sector]:
         _build_sector(
             name,
             [part for member in members[name] for part in parts[member]],
-            _UNION_SETTINGS if name in unions else volumes.SETTINGS,
+            name in unions,
         )
         for name in sorted(names)
     ]
@@ -108,7 +106,7 @@ def match_names(names: Collection[str], patterns: list[str]) -> list[str]:
     return list(selected)
 
 
-def _build_sector(name: str, parts: list[_SectorPart], setting_keys: tuple[str, ...]) -> Sector:
+def _build_sector(name: str, parts: list[_SectorPart], is_union: bool) -> Sector:
     vertex_count = sum(shapely.get_num_coordinates(part.prism.outline) for part in parts)
     if vertex_count > MAX_VERTICES or len(parts) > MAX_PRISMS:
         raise errors.InputError(
@@ -122,12 +120,13 @@ def _build_sector(name: str, parts: list[_SectorPart], setting_keys: tuple[str, 
     )
     centers = {part.center for part in parts}
     settings: dict[str, Any] = {"center": centers.pop()} if len(centers) == 1 else {}
-    for key in setting_keys:
+    for key in volumes.SETTINGS:
         declared = {part.settings[key] for part in parts if key in part.settings}
-        if len(declared) > 1:
+        # A union takes the lowest limits of its members, as a group in a plan does.
+        if len(declared) > 1 and (not is_union or key.startswith("separation")):
             raise errors.InputError(f"The parts of {name} differ in {key}: {sorted(declared)}.")
         if declared:
-            settings[key] = declared.pop()
+            settings[key] = min(declared)
     if ("sustained_occupancy" in settings) != ("sustained_minutes" in settings):
         raise errors.InputError(
             f"Sector {name} must declare sustained_occupancy and sustained_minutes together."

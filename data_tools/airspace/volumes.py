@@ -50,7 +50,7 @@ class Sector:
         name: as in the snapshot table.
         prisms: outlines in longitude and latitude. Longitudes exceed 180
             where the sector crosses the antimeridian.
-        reference_density: the dynamic density of a typical minute; NaN unless declared.
+        reference_density: sets the density at a load of 1; NaN unless declared.
         separation_nm: the lateral minimum.
         separation_ft: the vertical minimum.
         peak_occupancy: the maximum aircraft count in one minute; NaN unless declared.

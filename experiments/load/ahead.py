@@ -13,7 +13,7 @@ from experiments.load.airspace import Airspace
 from experiments.load.recording import Recording
 from experiments.load.settings import PlanSettings
 from hgrl_jax import errors, units
-from hgrl_jax.forecasting import horizons, sampling
+from hgrl_jax.forecasting import horizons, predictors
 from hgrl_jax.load import overload
 from hgrl_jax.planning import optimizer
 
@@ -50,7 +50,7 @@ class CandidateForecaster:
     """
 
     def __init__(
-        self, airspace: Airspace, settings: PlanSettings, predictor: sampling.Predictor
+        self, airspace: Airspace, settings: PlanSettings, predictor: predictors.Predictor
     ) -> None:
         stride_min = math.gcd(_HORIZON_STEP_MIN, settings.period_min, settings.horizon_min)
         self.forecaster = forecaster.Forecaster(

@@ -138,7 +138,7 @@ def read_airspace(config: DataConfig, options: settings.PlanSettings, receipt: R
     else:
         centers = np.array([sector.center for sector in elementary])
         is_foreign = (centers[:, None] != centers) & (centers[:, None] != "") & (centers != "")
-        listed = np.array([unions[s.name] for s in combined], bool).reshape(-1, len(names))
+        listed = [unions[sector.name] for sector in combined]
         diagram, area_size = candidates.build_default_diagram(contact * ~is_foreign, listed)
         hierarchy = candidates.build_merge_tree(contact * ~is_foreign)
         description = "every connected group" + " of one centre" * bool(contact[is_foreign].any())

@@ -1,5 +1,6 @@
 """Forecasts the measures and the overload probability of groups of sectors."""
 
+import collections
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from experiments.load import recording as recordings
 from experiments.load import traffic
 from experiments.load.airspace import Groups
 from hgrl_jax import levels, units
-from hgrl_jax.forecasting import correction, history, sampling, weights
+from hgrl_jax.forecasting import correction, history, predictors, sampling, weights
 from hgrl_jax.io import atomic
 from hgrl_jax.load import overload
 
@@ -22,6 +23,9 @@ _MINUTE_S = units.SECONDS_PER_MINUTE
 # The ratio of variance to mean of each of `overload.MEASURES`.
 _DISPERSIONS = np.array([1.0, 5.0, correction.LOAD_DISPERSION, 1.0, 1.0])
 _MAX_SAMPLED_GROUPS = 2**21
+
+# Minutes, and their `[G, overload.MEASURES]` observed values.
+type _Observations = collections.deque[tuple[int, np.ndarray]]
 
 
 class Forecasts(NamedTuple):
@@ -50,9 +54,9 @@ def concatenate_batches[Batch: tuple](batches: Iterable[Batch]) -> Batch:
     return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def load_predictor(path: atomic.PathLike) -> sampling.Predictor:
+def load_predictor(path: atomic.PathLike) -> predictors.Predictor:
     """Returns the predictor whose weights are at `path`; `pretrained` names the shipped ones."""
-    return sampling.NetworkPredictor(weights.load_weights(path))
+    return predictors.NetworkPredictor(weights.load_weights(path))
 
 
 class Forecaster:
@@ -75,7 +79,7 @@ class Forecaster:
     def __init__(
         self,
         groups: Groups,
-        predictor: sampling.Predictor,
+        predictor: predictors.Predictor,
         horizons_min: Sequence[int],
         *,
         stride_min: int = 1,
@@ -112,15 +116,23 @@ class Forecaster:
         observed = np.where(statistics.is_observed[..., None], statistics.measures[..., :3], np.nan)
         observed = self._windows.append_chunk(recording.time_s, observed, statistics.entries)
         self.sampler.append_states(history.History.from_table(states.dropna(subset="flight")))
-        due = minutes[minutes % self._stride_min == 0]
-        sample_count = len(self._horizons_min) * sampling.SAMPLE_COUNT * len(self._groups.masks)
+        due, pending = (
+            minutes[minutes % self._stride_min == 0],
+            collections.deque(zip(minutes.tolist(), observed, strict=True)),
+        )
+        sample_count = len(self._horizons_min) * predictors.SAMPLE_COUNT * len(self._groups.masks)
         step = max(_MAX_SAMPLED_GROUPS // sample_count, 1)
         for start in range(0, len(due), step):
             for futures in self.sampler.iter_futures(due[start : start + step]):
-                index = np.searchsorted(minutes, futures.minutes)
-                yield self._correct_samples(
-                    futures, self._measure_futures(futures), observed[index]
-                )
+                yield self._correct_samples(futures, self._measure_futures(futures), pending)
+        self._observe_until(np.inf, pending)
+
+    def _observe_until(self, last_minute: float, pending: _Observations) -> None:
+        """Moves the `pending` observations up to `last_minute` to the correctors."""
+        while pending and pending[0][0] <= last_minute:
+            minute, self._observed = pending.popleft()
+            for corrector in self._correctors:
+                corrector.observe_minute(minute, self._observed[self._is_forecast])
 
     def note_training_overlap(self, receipt: Receipt, weights_path: atomic.PathLike) -> None:
         """Notes in `receipt` the sectors on whose traffic the weights at `weights_path` trained."""
@@ -140,7 +152,7 @@ class Forecaster:
 
     def _measure_futures(self, futures: sampling.Futures) -> np.ndarray:
         """Returns `[T, H, SAMPLE_COUNT, G, MEASURES]` of `futures`."""
-        shape, groups = (*futures.has_arrivals.shape, sampling.SAMPLE_COUNT), self._groups
+        shape, groups = (*futures.has_arrivals.shape, predictors.SAMPLE_COUNT), self._groups
         sampled, _ = traffic.locate_points(
             groups.sectors, futures.points, futures.scenario, int(np.prod(shape)), self._blocks
         )
@@ -181,15 +193,16 @@ class Forecaster:
             sample[..., overload.SUSTAINED] = np.clip(counts - dip, 0, known)
 
     def _correct_samples(
-        self, futures: sampling.Futures, samples: np.ndarray, observed: np.ndarray
+        self, futures: sampling.Futures, samples: np.ndarray, pending: _Observations
     ) -> Forecasts:
         mask, sampled_mean, sampled_variance = self._is_forecast, samples.mean(2), samples.var(2)
         mean, variance = np.full((2, *sampled_mean.shape), np.nan)
+        observed = np.empty_like(mean[:, 0])
         for t, minute in enumerate(futures.minutes.tolist()):
+            self._observe_until(minute, pending)
+            observed[t] = self._observed
             for h, corrector in enumerate(self._correctors):
-                mean[t, h, mask], variance[t, h, mask] = corrector.update(
-                    minute,
-                    observed[t, mask],
+                mean[t, h, mask], variance[t, h, mask] = corrector.correct_forecast(
                     sampled_mean[t, h, mask],
                     sampled_variance[t, h, mask],
                     futures.has_arrivals[t, h],

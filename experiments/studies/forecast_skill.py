@@ -22,7 +22,7 @@ from experiments.reports import page
 from experiments.runner import outputs, run_directory, settings
 from hgrl_jax import errors, levels, units
 from hgrl_jax.evaluation import metrics, splits
-from hgrl_jax.forecasting import sampling, weights
+from hgrl_jax.forecasting import predictors, weights
 from hgrl_jax.forecasting.horizons import DEFAULT_HORIZONS_MIN as HORIZONS_MIN
 from hgrl_jax.load import overload
 
@@ -36,7 +36,7 @@ _SWISS_TEST_HOUR = 13
 def _forecast_recording(
     state_tables: Sequence[pd.DataFrame],
     airspaces: Sequence[volumes.Sector],
-    predictor: sampling.Predictor,
+    predictor: predictors.Predictor,
 ) -> forecaster.Forecasts:
     masks, limits = np.eye(len(airspaces), dtype=bool), overload.stack_limits(airspaces)
     model = forecaster.Forecaster(
@@ -100,18 +100,18 @@ def forecast_variants(
         raise errors.InputError(f"No sector has a mean occupancy above {_MIN_OCCUPANCY:g}.")
     airspaces = [sector for sector, busy in zip(airspaces, is_busy, strict=True) if busy]
     runs = {
-        BASELINE: (state_tables, airspaces, sampling.predict_dead_reckoning),
-        FORECASTER: (state_tables, airspaces, sampling.NetworkPredictor(params)),
+        BASELINE: (state_tables, airspaces, predictors.predict_dead_reckoning),
+        FORECASTER: (state_tables, airspaces, predictors.NetworkPredictor(params)),
         "no precedents": (
             state_tables,
             airspaces,
-            sampling.NetworkPredictor(params, use_precedents=False),
+            predictors.NetworkPredictor(params, use_precedents=False),
         ),
     }
     if rotate:
         runs["rotated"] = (
             *_rotate_recording(state_tables, airspaces),
-            sampling.NetworkPredictor(params),
+            predictors.NetworkPredictor(params),
         )
     variants = {name: _forecast_recording(*arguments) for name, arguments in runs.items()}
     for name in (BASELINE, FORECASTER):

@@ -69,15 +69,12 @@ def correct_persistence(present: ahead.Risks, settings: PlanSettings) -> ahead.R
     """Returns the risks of the `present` load, after the forecasts' correction for `settings`."""
     correctors = [correction.Corrector(horizon) for horizon in ahead.list_horizons(settings)]
     minutes = (present.time_s // units.SECONDS_PER_MINUTE).tolist()
-    moments = [
-        [
-            corrector.update(minute, load, mean, mean * correction.LOAD_DISPERSION, True)
-            for corrector in correctors
-        ]
-        for minute, load, mean in zip(
-            minutes, present.load, np.nan_to_num(present.load), strict=True
-        )
-    ]
+    moments = []
+    for minute, load in zip(minutes, present.load, strict=True):
+        for corrector in correctors:
+            corrector.observe_minute(minute, load)
+        variance = load * correction.LOAD_DISPERSION
+        moments.append([c.correct_forecast(load, variance, True) for c in correctors])
     mean, variance = np.moveaxis(np.array(moments), 2, 0)
     probability = correction.compute_exceedance(mean, variance, 1.0).mean(axis=1)
     return ahead.Risks(present.time_s, probability, mean[:, 0])
@@ -113,9 +110,8 @@ def compare_schemes(config: DataConfig, settings: PlanSettings) -> list[pd.DataF
         if is_safe:
             break
 
-    index = np.flatnonzero(time_s % (settings.period_min * units.SECONDS_PER_MINUTE) == 0)
-    load = np.where(statistics.is_observed, statistics.load, np.nan).T[index]
-    present = ahead.Risks(time_s[index], statistics.is_overloaded.T[index], load)
+    load = np.where(statistics.is_observed, statistics.load, np.nan).T
+    present = ahead.Risks(time_s, statistics.is_overloaded.T, load)
     in_advance = {
         "plan from forecasts": plan.scheme,
         "from the present load": ahead.follow_forecasts(recording, airspace, settings, present),

@@ -21,6 +21,16 @@ _STARTUP_MIN = 20.0
 # covered 87% on the development sectors.
 _RANGE_RADIUS = 1.8
 _EPSILON = 1e-9
+_LEARNING_STRIDE_MIN = 5
+
+
+def get_learning_stride_min(horizon_min: int) -> int:
+    """Returns the interval between the forecasts from which the correction learns.
+
+    Errors at a long `horizon_min` are correlated, so few are needed. A plan makes only those,
+    and still gets the probabilities of a forecast that is made every minute.
+    """
+    return 1 if horizon_min < _LEARNING_STRIDE_MIN else _LEARNING_STRIDE_MIN
 
 
 class Corrector:
@@ -34,27 +44,23 @@ class Corrector:
 
     def __init__(self, horizon_min: int, dispersion: np.ndarray | float = LOAD_DISPERSION) -> None:
         self._horizon_min, self._dispersion = horizon_min, dispersion
+        self._stride_min = get_learning_stride_min(horizon_min)
         self._minute: int | None = None
         self._pending: dict[int, tuple[np.ndarray, ...]] = {}
 
-    def update(
-        self,
-        minute: int,
-        observed: np.ndarray,
-        mean: np.ndarray,
-        variance: np.ndarray,
-        has_arrivals: bool,
+    def correct_forecast(
+        self, mean: np.ndarray, variance: np.ndarray, has_arrivals: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the corrected `[G]` mean and variance; NaN where `observed` is.
+        """Returns the corrected `[G]` moments of a forecast in the latest `observe_minute`.
+
+        They are NaN where that minute is unobserved.
 
         Args:
-            minute: when the forecast is made; later than in the previous call.
-            observed: `[G]` the values in that minute, NaN if unobserved.
             mean: `[G]` the mean of the sampled futures.
             variance: `[G]` their variance.
             has_arrivals: whether the samples include aircraft that are not yet tracked.
         """
-        self._observe_minute(minute, observed)
+        minute, observed = self._minute or 0, self._observed
         trailing = self._trailing[0] / np.maximum(self._trailing[1], _EPSILON)
         if not has_arrivals:
             # Untracked aircraft are assumed to keep the quantity at its trailing mean.
@@ -69,7 +75,7 @@ class Corrector:
         coefficients = np.linalg.solve(gram, self._moments[..., None])[..., 0]
         corrected = np.maximum(mean + np.sum(coefficients * regressors, axis=-1), 0)
         variance = variance + self._dispersion * np.maximum(corrected - mean, 0)
-        if has_arrivals:
+        if has_arrivals and minute % self._stride_min == 0:
             self._pending[minute + self._horizon_min] = regressors, mean, corrected, variance
         ratio = (squared_error + _EPSILON) / (predicted_error + _EPSILON)
         weight = count / (count + _VARIANCE_PRIOR_MIN)
@@ -78,8 +84,9 @@ class Corrector:
         startup = self._horizon_min / MAX_HORIZON_MIN * trailing * np.exp(-count / _STARTUP_MIN)
         return corrected, variance + self._dispersion * startup
 
-    def _observe_minute(self, minute: int, observed: np.ndarray) -> None:
-        """Decays the statistics to `minute`, and scores the forecast of `observed`."""
+    def observe_minute(self, minute: int, observed: np.ndarray) -> None:
+        """Scores the forecast of `[G]` `observed`, NaN if unobserved, in the next `minute`."""
+        self._observed = observed
         if self._minute is None:
             self._minute, size = minute, len(observed)
             self._trailing, self._errors = np.zeros((2, size)), np.zeros((3, size))
@@ -92,10 +99,12 @@ class Corrector:
         if minute in self._pending:
             regressors, mean, corrected, variance = self._pending[minute]
             mask = np.isfinite(observed + corrected)
-            regressors = regressors[mask]
-            self._gram[mask] += regressors[:, :, None] * regressors[:, None]
-            self._moments[mask] += regressors * (observed - mean)[mask, None]
-            self._errors += np.where(mask, [mask, (observed - corrected) ** 2, variance], 0)
+            regressors, weight = regressors[mask], self._stride_min
+            self._gram[mask] += weight * regressors[:, :, None] * regressors[:, None]
+            self._moments[mask] += weight * regressors * (observed - mean)[mask, None]
+            self._errors += weight * np.where(
+                mask, [mask, (observed - corrected) ** 2, variance], 0
+            )
         self._pending = {due: values for due, values in self._pending.items() if due > minute}
 
 

@@ -1,6 +1,7 @@
 """Derives candidate groups from the adjacency of sectors, independently of the traffic."""
 
 import contextlib
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +11,7 @@ _AREA_SIZES = (15, 12, 9, 6)
 
 
 def build_default_diagram(
-    contact: np.ndarray, listed: np.ndarray
+    contact: np.ndarray, listed: Sequence[np.ndarray] = ()
 ) -> tuple[configurations.Diagram, int]:
     """Returns the diagram of every connected group, or of as many as the limits allow.
 
@@ -19,7 +20,7 @@ def build_default_diagram(
 
     Args:
         contact: `[S, S]` the symmetric size of each shared boundary; 0 if there is none.
-        listed: `[L, S]` masks of groups that are candidates in any case.
+        listed: `[S]` masks of groups that are candidates in any case.
 
     Returns:
         The diagram, and the maximum number of sectors in an area; `S` if there was no cut.
@@ -30,9 +31,9 @@ def build_default_diagram(
         nodes = tree[sizes <= area_size].astype(np.float32)
         with contextlib.suppress(configurations.LimitError):
             groups = find_connected_groups((contact > 0) & (nodes.T @ nodes > 0))
-            diagram = configurations.build_diagram(np.concatenate([groups, tree, listed]))
+            diagram = configurations.build_diagram(np.vstack([groups, tree, *listed]))
             return diagram, area_size
-    return configurations.build_diagram(np.concatenate([tree, listed])), 1
+    return configurations.build_diagram(np.vstack([tree, *listed])), 1
 
 
 def find_connected_groups(adjacency: np.ndarray) -> np.ndarray:

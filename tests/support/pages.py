@@ -3,8 +3,9 @@
 import pandas as pd
 
 from data_tools.config import DataConfig
-from experiments.inference import rate_command
+from experiments.commands import rate
 from experiments.labeling import label_page
+from hgrl_jax import trained
 from tests.support import scenes, traffic
 
 MARKUP_CALLSIGNS = "<b>x", "</script><img src=x onerror=document.title=1>"
@@ -35,7 +36,8 @@ def write_inputs(directory, tracks, *other_sectors, **settings):
 
 def write_report(directory, config, model=""):
     """Writes the report of `config` and the file `model` in `directory`; returns its path."""
-    rate_command.run(config, str(model), "", str(directory / "report.html"), 3, 5)
+    session = rate.Session(config, trained.load(model) if model else None, 3)
+    rate.run_command(session, "", str(directory / "report.html"))
     return directory / "report.html"
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from data_tools.config import DataConfig
-from experiments.planning import planner
-from experiments.planning.settings import PlanSettings
+from experiments.load import planner
+from experiments.load.settings import PlanSettings
 from tests.support import traffic
 
 SECTORS = ";".join(
@@ -44,7 +44,9 @@ def make_plan(tracks=None, sectors=SECTORS, data_options=None, **settings):
     """Returns the plan of `tracks`, by default `make_tracks()`."""
     config = DataConfig(sectors=sectors, **(data_options or {}))
     tracks = make_tracks() if tracks is None else tracks
-    return planner.make_plan(config, PlanSettings(**settings), tracks)
+    plan = planner.make_plan(config, PlanSettings(**settings), tracks)
+    assert len(plan.scheme.rows)
+    return plan
 
 
 def get_open_sectors(rows, minute):

@@ -101,13 +101,14 @@ def test_nameless_features_are_merged_only_if_their_text_is_equal(tmp_path):
     assert [sector.name for sector in read_sectors(write_boxes(tmp_path, *layers))] == ["sectors"]
 
 
-def test_union_does_not_inherit_capacities(tmp_path):
+def test_union_takes_the_lowest_capacities(tmp_path):
     capacities = {"peak_occupancy": 18, "sustained_occupancy": 15, "sustained_minutes": 10}
     capacities["hourly_capacity"] = 34
-    path = write_boxes(tmp_path, *({"name": name, **UPPER, **capacities} for name in "AB"))
+    higher = {"name": "B", **UPPER, "peak_occupancy": 30}
+    path = write_boxes(tmp_path, {"name": "A", **UPPER, **capacities}, higher)
     member, union = read_sectors(path, unions="U=A+B", select="A,U")
     assert {key: getattr(member, key) for key in capacities} == capacities
-    assert all(math.isnan(getattr(union, key)) for key in capacities)
+    assert {key: getattr(union, key) for key in capacities} == capacities
 
 
 def test_features_without_an_area_are_listed_and_unselected_ones_are_not_parsed(tmp_path):

@@ -20,10 +20,10 @@ def make_pair(range_nm, names=("A", "B"), latitude=0.0, **westbound):
 
 def test_separated_level_pairs_are_sheer_numbers_and_name_no_driver():
     flights = make_pair(4, altitude=36_000) + make_pair(4, "CD", latitude=0.5, altitude=36_000)
-    row = rate_first_minute(*flights)
-    assert row["dynamic_density"] == pytest.approx(4 + 4 * 2.45)
+    row = rate_first_minute(*flights, *make_pair(4, "EF", latitude=-0.5, altitude=36_000))
+    assert row["dynamic_density"] == pytest.approx(6 + 6 * 2.45)
     assert (row["converging_pairs"], row["drivers"]) == (0, "")
-    assert row["why"] == "sheer numbers: 4 aircraft, 4 steady and separated"
+    assert row["why"] == "sheer numbers: 6 aircraft, 6 steady and separated"
 
 
 def test_the_converging_pair_comes_before_maneuvers_and_separated_pairs():

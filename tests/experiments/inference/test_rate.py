@@ -10,7 +10,7 @@ import pytest
 from data_tools.config import DataConfig
 from experiments import api
 from experiments.cli import flag_checks
-from experiments.inference import rate_command
+from experiments.commands import rate as rate_command
 from experiments.labeling import sampling
 from experiments.reports import rating_report
 from hgrl_jax import configs, errors, minutes, trained
@@ -21,7 +21,13 @@ from tests.support import scenes, snapshot_tables, traffic
 def run_rate(directory, tracks, output_path, sectors=scenes.BOX, model=""):
     tracks.to_csv(directory / "tracks.csv", index=False)
     config = DataConfig(str(directory / "tracks.csv"), sectors)
-    rate_command.run(config, model, str(output_path), "", flag_checks.DRIVERS, flag_checks.WAIT_S)
+    session = rate_command.Session(
+        config,
+        trained.load(model) if model else None,
+        flag_checks.DRIVERS,
+        wait_s=flag_checks.WAIT_S,
+    )
+    rate_command.run_command(session, str(output_path), "")
 
 
 def test_without_a_model_the_level_is_that_of_dynamic_density():
@@ -31,7 +37,7 @@ def test_without_a_model_the_level_is_that_of_dynamic_density():
     np.testing.assert_allclose(rows["dynamic_density"], expected)
     assert rows["aircraft"].tolist() == [3] * 4
     assert rows["converging_pairs"].tolist() == [1] * 4
-    np.testing.assert_allclose(rows["load"], expected / (2.25 * 15), atol=1e-6)
+    np.testing.assert_allclose(rows["load"], expected / (2.25 * 19.4), atol=1e-6)
     assert rows["level"].tolist() == [1] * 4
     sector = traffic.make_feature(
         -1, -1, 1, 1, name="S", floor_fl=200, ceiling_fl=660, reference_density=4

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from experiments import api
-from hgrl_jax import density, levels, minutes, trained
+from hgrl_jax import levels, minutes, trained
 from hgrl_jax.evaluation import decisions, familiarity
+from hgrl_jax.load import scenarios
 from tests.support import scenes, snapshot_tables, traffic
 
 
-@pytest.mark.parametrize(("altitude", "reference"), [(5_000, 65), (17_250, 40), (35_000, 15)])
+@pytest.mark.parametrize(("altitude", "reference"), [(5_000, 65), (17_250, 42.2), (35_000, 19.4)])
 def test_the_default_reference_follows_the_aircraft_and_not_the_floor(altitude, reference):
     tracks = traffic.make_flight(altitude=altitude, speed=250, simulated=True)
     np.testing.assert_allclose(api.rate(tracks, traffic.BOX)["load"], 1 / 2.25 / reference, 1e-3)
@@ -25,7 +26,9 @@ def test_adding_airspace_never_lowers_the_load(seed):
     table.rows["altitude_ft"][:] = rng.choice([5e3, 15e3, 24e3, 25e3, 35e3], table.counts.sum())
     extent = rng.random(table.counts.sum())
     loads = [
-        density.compute_load(dataclasses.replace(table, rows=table.rows | {"inside": extent < f}))
+        scenarios.measure_minutes(
+            dataclasses.replace(table, rows=table.rows | {"inside": extent < f})
+        )[0][:, 2]
         for f in (0, 0.2, 0.25, 0.6, 0.65, 1)
     ]
     assert (np.diff(loads, axis=0) >= 0).all()

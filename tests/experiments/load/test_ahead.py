@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments.planning import report
+from experiments.reports import plan_report as report
 from hgrl_jax import errors
-from hgrl_jax.forecasting import sampling
+from hgrl_jax.forecasting import predictors
 from tests.support import planning, traffic
 
 
@@ -37,7 +37,7 @@ def make_wave_tracks():
 @pytest.fixture
 def dead_reckoning(monkeypatch):
     """Replaces the network, so that straight flights have known futures."""
-    monkeypatch.setattr(sampling, "NetworkPredictor", lambda _: sampling.predict_dead_reckoning)
+    monkeypatch.setattr(predictors, "NetworkPredictor", lambda _: predictors.predict_dead_reckoning)
 
 
 @pytest.mark.usefixtures("dead_reckoning")

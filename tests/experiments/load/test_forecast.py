@@ -10,11 +10,13 @@ from data_tools.config import STREAM, DataConfig
 from data_tools.receipt import Receipt
 from data_tools.streaming import lines, live
 from experiments import api
-from experiments.forecasting import command, forecaster, scoring
+from experiments.commands import forecast as command
+from experiments.load import forecaster, scoring
 from experiments.runner import settings
 from experiments.studies import forecast_skill, pretrain
 from hgrl_jax import errors
 from hgrl_jax.forecasting import horizons, weights
+from hgrl_jax.load import overload
 from tests.support import runs, scenes, traffic
 
 SECTOR = "core=box:-0.5,-0.5,0.5,0.5,FL245,FL660"
@@ -95,7 +97,8 @@ def test_command_writes_rows_and_a_report_with_names_as_text(tmp_path, capsys):
     feature = traffic.make_feature(-0.5, -0.5, 0.5, 0.5, name="=<b>$", floor_fl=245, ceiling_fl=660)
     config = DataConfig(str(tmp_path / "tracks.csv"), traffic.write_geojson(tmp_path, feature))
     paths = tmp_path / "forecast.csv", tmp_path / "forecast.html"
-    command.run_command(config, weights.PRETRAINED, [2, 5, 15, 30], *map(str, paths), 5)
+    session = command.Session(config, weights.PRETRAINED, [2, 5, 15, 30])
+    command.run_command(session, config, *map(str, paths), 5)
     assert set(pd.read_csv(paths[0])["sector"]) == {"'=<b>$"}
     assert "<h2>=&lt;b&gt;$</h2>" in paths[1].read_text()
     assert "Skill" in capsys.readouterr().out
@@ -109,10 +112,16 @@ def test_a_sector_that_no_track_enters_is_rejected():
 def test_scorecard_counts_each_forecast_once_across_batches():
     load = np.array([0.2, 1.2, 1.1, 0.3, 1.4])
     predicted = np.array([1.5, 0.1, 1.5, 1.5, 0.1])
-    observed = np.stack([10 * load, load, load], axis=-1)[:, None]
-    mean = np.stack([10 * predicted, predicted, predicted], axis=-1)[:, None, None]
-    forecasts = forecaster.Forecasts(np.arange(5), observed, mean, np.full_like(mean, 1e-4))
-    scorecard = scoring.Scorecard(sectors.read(DataConfig(sectors=SECTOR)), [1])
+    observed = np.stack([10 * load, load, load, load, load], axis=-1)[:, None]
+    mean = np.stack([10 * predicted, predicted, predicted, predicted, predicted], axis=-1)[
+        :, None, None
+    ]
+    forecasts = forecaster.Forecasts(
+        np.arange(5), observed, mean, np.full_like(mean, 1e-4), mean[..., 2] > 1, mean
+    )
+    scorecard = scoring.Scorecard(
+        overload.stack_limits(sectors.read(DataConfig(sectors=SECTOR))), [1]
+    )
     for part in (slice(0, 2), slice(2, 3), slice(3, 5)):
         scorecard.add_forecasts(forecaster.Forecasts(*(values[part] for values in forecasts)))
     scores = scorecard.compute_scores().loc[1]
@@ -128,18 +137,11 @@ def test_scorecard_counts_each_forecast_once_across_batches():
     assert scores[list(expected)].to_dict() == pytest.approx(expected)
 
 
-def test_declared_peak_occupancy_is_an_overload(tmp_path):
-    feature = traffic.make_feature(0, 0, 1, 1, floor_fl=245, ceiling_fl=660, peak_occupancy=4)
-    airspaces = sectors.read(DataConfig(sectors=traffic.write_geojson(tmp_path, feature)))
-    mean = np.array([[4, 4, 0.1], [5, 5, 0.1]])[:, None, None]
-    forecasts = forecaster.Forecasts(np.arange(2), mean[:, 0], mean, np.full_like(mean, 1e-3))
-    probability = forecaster.compute_overload_probability(forecasts, airspaces)
-    np.testing.assert_allclose(probability.ravel(), [0, 1], atol=1e-6)
-
-
 def test_rate_with_pretrained_reports_the_two_minute_forecast(rows):
     rated = api.rate(make_tracks(), SECTOR, "pretrained")
     np.testing.assert_allclose(rated["load"], rows["load"][rows["horizon_min"] == 2], atol=1e-3)
+    expected = rows["overload_probability"][rows["horizon_min"] == 2]
+    np.testing.assert_allclose(rated["p4"], expected, atol=1e-3)
     with pytest.raises(errors.InputError, match="snapshot table"):
         api.rate(traffic.build_table(make_tracks(), SECTOR), None, "pretrained")
 
@@ -164,3 +166,21 @@ def test_pretraining_lowers_the_loss_and_writes_weights_that_forecast_reads(tmp_
     own_rows = api.forecast(make_tracks(), SECTOR, tmp_path / "run/forecaster.npz")
     assert own_rows["aircraft"].notna().equals(rows["aircraft"].notna())
     assert not own_rows["aircraft"].equals(rows["aircraft"])
+    rated = api.rate(make_tracks(), SECTOR, tmp_path / "run/forecaster.npz")
+    np.testing.assert_allclose(rated["load"], own_rows["load"][::4], atol=1e-3)
+    shipped, own = (
+        api.plan(make_tracks(), SECTOR, horizon_min=5, model=model)["forecast_load"]
+        for model in ("pretrained", tmp_path / "run/forecaster.npz")
+    )
+    assert not own.equals(shipped)
+
+
+@pytest.mark.parametrize(("longitude", "is_seen"), [(-105, True), (-85, False), (5, False)])
+def test_the_receipt_says_where_the_shipped_weights_trained(longitude, is_seen):
+    tracks = make_tracks((0, 1))
+    tracks["timestamp"] += pd.Timestamp("2026-11-20T18:00Z") - traffic.T0
+    tracks = tracks.assign(
+        latitude=tracks["latitude"] + 40, longitude=1.3 * tracks["longitude"] + longitude
+    )
+    rows = api.forecast(tracks, f"box:{longitude - 1},39,{longitude + 1},41,FL245,FL660")
+    assert ("trained on this traffic" in rows.attrs["receipt"]) == is_seen

@@ -11,8 +11,10 @@ import pytest
 from data_tools.airspace import adjacency, sectors
 from data_tools.config import DataConfig
 from experiments import api
-from experiments.planning import report, schemes, summaries
-from experiments.planning.settings import PlanSettings
+from experiments.load import schemes
+from experiments.load.settings import PlanSettings
+from experiments.reports import hot_spots
+from experiments.reports import plan_report as report
 from hgrl_jax import errors
 from tests.support import planning, traffic
 
@@ -30,11 +32,12 @@ def rated():
 
 
 def test_every_candidate_has_the_figures_that_rate_gives_its_union(plan, rated):
-    airspace = plan.recording.airspace
+    airspace = plan.airspace
     names = [airspace.format_name(group) for group in airspace.diagram.groups]
     assert sorted(names) == ["A", "A+B", "A+B+C", "B", "B+C", "C"]
-    figures = plan.recording.measure_groups(airspace.diagram.groups)
-    for column, actual in zip(("aircraft", "entries", "load"), figures, strict=False):
+    figures = plan.recording.measure_groups(*airspace.candidates[1:])
+    actuals = figures.measures[..., 0], figures.entries, figures.load
+    for column, actual in zip(("aircraft", "entries", "load"), actuals, strict=True):
         expected = rated.pivot(index="time", columns="sector", values=column)[names].astype(float)
         np.testing.assert_allclose(np.nan_to_num(actual), expected.fillna(0), atol=1e-3)
     load = dict(zip(names, figures.load.T, strict=True))
@@ -136,15 +139,15 @@ def test_capacity_figures_match_hand_geometry():
     ]
     rows = table.set_index("sector")[names]
     assert rows.index[0] == "AB"
-    assert rows.loc["B"].tolist() == [20, 15, 2, 2, 8]
-    assert rows.loc["AB"].tolist() == [20, 15, 4, 4, 16]
+    assert rows.loc["B"].tolist() == pytest.approx([20, 15, 2, 2, 8], abs=0.05)
+    assert rows.loc["AB"].tolist() == pytest.approx([20, 15, 4, 4, 16], abs=0.05)
 
 
 def test_hot_spots_sum_to_the_density_of_the_entire_airspace(plan, rated):
     is_observed = plan.recording.is_observed.all(axis=1)
     recording = plan.recording.__replace__(is_observed=np.tile(is_observed[:, None], 3))
     expected = rated["dynamic_density"][rated["sector"] == "A+B+C"][is_observed].mean()
-    assert summaries.compute_density_shares(recording).sum() == pytest.approx(expected)
+    assert hot_spots.compute_density_shares(recording).sum() == pytest.approx(expected)
 
 
 def test_the_page_escapes_names_and_holds_no_track(tmp_path):

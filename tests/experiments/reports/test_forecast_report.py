@@ -5,15 +5,17 @@ import numpy as np
 from data_tools.airspace import sectors
 from data_tools.config import DataConfig
 from data_tools.receipt import Receipt
-from experiments.forecasting import forecaster, report, scoring
+from experiments.load import forecaster, scoring
+from experiments.reports import forecast_report as report
+from hgrl_jax.load import overload
 
 
 def test_no_score_is_clipped_on_an_upright_tablet(tmp_path, open_page):
     airspace = sectors.read(DataConfig(sectors="box:0,0,1,1,FL245,FL660"))
-    observed = np.random.default_rng(0).uniform(1, 40, (1200, 1, 3))
-    mean = np.full((1200, 1, 1, 3), 20.0)
-    forecasts = forecaster.Forecasts(np.arange(1200), observed, mean, mean)
-    scorecard, receipt = scoring.Scorecard(airspace, [15]), Receipt()
+    observed = np.random.default_rng(0).uniform(1, 40, (1200, 1, 5))
+    mean = np.full((1200, 1, 1, 5), 20.0)
+    forecasts = forecaster.Forecasts(np.arange(1200), observed, mean, mean, mean[..., 0] / 20, mean)
+    scorecard, receipt = scoring.Scorecard(overload.stack_limits(airspace), [15]), Receipt()
     scorecard.add_forecasts(forecasts)
     receipt.notes["Skill"] = scorecard.format_lines()
     path = tmp_path / "forecast.html"

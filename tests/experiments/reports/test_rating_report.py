@@ -146,7 +146,7 @@ def test_the_busiest_sectors_come_first_with_their_load_and_coverage(layered_rep
     # One steady aircraft against 2.25 times the en-route reference of 15: 0.0296.
     assert get_texts(page, "#load") == ["load 0.02"]
     cells = get_texts(page, "#sectors tr:has-text('L20') td")
-    assert cells[:-1] == ["L20", "7", "0", "0", "0", "0.03", "0.02", "1.0", "1", "100.0%"]
+    assert cells[:-1] == ["L20", "7", "0", "0", "0", "0.02", "0.02", "1.0", "1", "100.0%"]
 
 
 def test_a_gap_names_only_the_sectors_that_it_affects(tmp_path, open_page):

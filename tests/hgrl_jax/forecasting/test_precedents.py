@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from hgrl_jax.forecasting import features, graph, precedents, sampling
+from hgrl_jax.forecasting import features, graph, precedents, predictors
 from hgrl_jax.forecasting.history import History
 from tests.support import routes
 
@@ -40,7 +40,7 @@ def test_motion_is_in_the_aircraft_frame_and_apply_motion_inverts_it():
     motion = jax.jit(features.compute_motion)(states[16], states[22])
     # Four minutes east at 7.5 NM a minute, then two to the left.
     np.testing.assert_allclose(motion, [30, -15, 0, -90, 0], atol=0.02)
-    point = jax.jit(sampling.apply_motion)(states[16], motion, np.zeros(3))
+    point = jax.jit(predictors.apply_motion)(states[16], motion, np.zeros(3))
     np.testing.assert_allclose(point[:4], [2 * routes.STEP_DEG, 179.9, 35_000, 450], atol=1e-3)
     assert (point[4] + 180) % 360 == pytest.approx(180, abs=0.01)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hgrl_jax import errors
-from hgrl_jax.forecasting import correction, horizons, precedents, sampling, weights
+from hgrl_jax.forecasting import correction, horizons, precedents, predictors, sampling, weights
 from hgrl_jax.forecasting.history import History
 from hgrl_jax.io import npz
 from tests.support import routes
@@ -16,7 +16,7 @@ def test_shipped_network_follows_precedents_through_a_turn_and_needs_them():
     rows, params = np.array([routes.find_row(history, 114, 12)]), weights.load_weights()
     errors_nm = []
     for use_precedents in (True, False):
-        predictor = sampling.NetworkPredictor(params, use_precedents=use_precedents)
+        predictor = predictors.NetworkPredictor(params, use_precedents=use_precedents)
         points, is_tracked = predictor(history, rows, HORIZONS_MIN)
         # After 15 minutes, the flight is 7 minutes north of the turn.
         offsets_deg = points[0, 2, is_tracked[0, 2], :2] - [7 * routes.STEP_DEG, 0]
@@ -25,12 +25,12 @@ def test_shipped_network_follows_precedents_through_a_turn_and_needs_them():
 
 
 def test_samples_add_the_flights_that_are_not_yet_tracked():
-    sampler = sampling.FutureSampler(sampling.predict_dead_reckoning, [15], REGIONS)
+    sampler = sampling.FutureSampler(predictors.predict_dead_reckoning, [15], REGIONS)
     sampler.append_states(History.from_table(routes.make_route_states(range(0, 120, 5))))
     (futures,) = sampler.iter_futures(routes.START_MINUTE + np.array([14, 100]))
     assert futures.has_arrivals.tolist() == [[False], [True]]
     # Three and nine flights are airborne, and three depart in any 15 minutes.
-    expected = np.repeat([3, 9 + 3], sampling.SAMPLE_COUNT)
+    expected = np.repeat([3, 9 + 3], predictors.SAMPLE_COUNT)
     np.testing.assert_array_equal(np.bincount(futures.scenario), expected)
 
 
@@ -40,7 +40,7 @@ def test_history_of_a_long_stream_is_bounded(monkeypatch):
 
     def record_length(history, *arguments):
         lengths.append(len(history))
-        return sampling.predict_dead_reckoning(history, *arguments)
+        return predictors.predict_dead_reckoning(history, *arguments)
 
     sampler = sampling.FutureSampler(record_length, [15], REGIONS)
     for start in range(0, 1500, 60):
@@ -51,10 +51,10 @@ def test_history_of_a_long_stream_is_bounded(monkeypatch):
 
 def run_corrector(observed, mean, variance):
     corrector = correction.Corrector(5, dispersion=1.0)
-    results = [
-        corrector.update(minute, np.array([value]), np.array([mean]), np.array([variance]), True)
-        for minute, value in enumerate(observed)
-    ]
+    results = []
+    for minute, value in enumerate(observed):
+        corrector.observe_minute(minute, np.array([value]))
+        results.append(corrector.correct_forecast(np.array([mean]), np.array([variance]), True))
     return np.array(results)[..., 0].T
 
 
