@@ -212,9 +212,10 @@ def _is_close(name: str, numbers: np.ndarray, reference: np.ndarray) -> bool:
     is_paired = np.isfinite(numbers) & np.isfinite(reference)
     if not is_paired.any():
         return True
-    difference = np.median(np.abs(numbers[is_paired] - reference[is_paired]))
+    numbers, reference = numbers[is_paired], reference[is_paired]
+    deviation, magnitude = np.abs(numbers - reference), np.abs(reference)
     relative, absolute = _AGREEMENT_TOLERANCES[name]
-    return bool(difference <= relative * np.median(np.abs(reference[is_paired])) + absolute)
+    return bool(np.median(deviation) <= relative * np.median(magnitude) + absolute)
 
 
 def _parse_declared_units(config: DataConfig) -> dict[str, str]:

@@ -144,7 +144,9 @@ def _flag_contradicted(
 
     middle = find_baseline_start(index)
     has_baseline = middle >= 0
-    middle = np.where(has_baseline, middle, mask_unusable(anchors[last_anchor[index]]))
+    anchor_index = last_anchor[index]
+    previous = mask_unusable(anchors[anchor_index])
+    middle = np.where(has_baseline, middle, previous)
     recent = compute_motion(rows, index, middle)
     earlier = compute_motion(rows, middle, find_baseline_start(middle))
     is_moving = recent["distance_nm"] > _MIN_DISTANCE_NM

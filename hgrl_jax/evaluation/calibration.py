@@ -107,7 +107,8 @@ def select_range(probabilities: np.ndarray, level: np.ndarray) -> tuple[np.ndarr
     """Returns bounds, widened from `level` until they hold `COVERAGE` of `probabilities`."""
     conformity = _compute_conformity(probabilities, level)
     is_preferred = conformity[:, None] > conformity[..., None]
-    in_range = np.sum(is_preferred * probabilities[:, None], axis=-1) < COVERAGE
+    preferred_probabilities = is_preferred * probabilities[:, None]
+    in_range = preferred_probabilities.sum(axis=-1) < COVERAGE
     low = 1 + np.argmax(in_range, axis=1)
     return low, low + in_range.sum(axis=1) - 1
 

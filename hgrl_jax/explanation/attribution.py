@@ -157,5 +157,7 @@ def select_drivers(
     rows = np.flatnonzero(is_strong | (is_converging & is_eligible))
     keys = -shares[rows], -strength[rows], ~is_converging[rows], minute_of_row[rows]
     rows = rows[np.lexsort(keys)]
-    rank = np.arange(len(rows)) - np.searchsorted(minute_of_row[rows], minute_of_row[rows])
+    row_minutes = minute_of_row[rows]
+    first_of_minute = np.searchsorted(row_minutes, row_minutes)
+    rank = np.arange(len(rows)) - first_of_minute
     return rows[rank < max_drivers]
