@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pandas as pd
+from scipy import optimize
 
 from data_tools.airspace import volumes
 from data_tools.receipt import format_names
@@ -13,8 +14,8 @@ from hgrl_jax.load import overload
 
 # The duration of `sustained_occupancy` for a sector that declares none.
 SUSTAINED_MINUTES = 10
-# A reference density needs this many minutes with at least half the count that it is fitted at.
-_MIN_BUSY_MINUTES = 10
+# A reference density needs this many minutes with two or more aircraft.
+_MIN_BUSY_MINUTES = 30
 
 
 def build_capacity_table(plan: Plan) -> pd.DataFrame:
@@ -52,23 +53,19 @@ def build_capacity_table(plan: Plan) -> pd.DataFrame:
 
 
 def fit_typical_density(occupancy: np.ndarray, density: np.ndarray, count: float) -> float:
-    """Returns the median `density` at an `occupancy` of `count`; NaN if few minutes come near it.
+    """Returns the median `density` at an `occupancy` of `count`; NaN for too little traffic.
 
-    Pair terms make the density per aircraft grow with the count, so its medians are fitted as a
-    line that does not fall.
+    Pair terms make the mean density per aircraft a rising line in the occupancy. The result is
+    that line at `count`, scaled to the median of the minutes whose occupancy is nearest to it.
     """
-    if np.sum(occupancy >= count / 2) < _MIN_BUSY_MINUTES:
+    if np.sum(occupancy > 1) < _MIN_BUSY_MINUTES or np.isnan(count):
         return np.nan
-    is_near = (occupancy >= count / 4) & (occupancy <= 2 * count)
-    if not is_near.any():
-        is_near = occupancy > 0
-    by_count = pd.Series(density[is_near] / occupancy[is_near]).groupby(occupancy[is_near])
-    medians, weights = by_count.median(), by_count.size().to_numpy()
-    counts = medians.index.to_numpy()
-    mean_count, mean = (np.average(values, weights=weights) for values in (counts, medians))
-    offsets = counts - mean_count
-    slope = max(np.sum(weights * offsets * medians) / max(weights @ offsets**2, 1), 0)
-    return float(count * max(mean + slope * (count - mean_count), 1))
+    design = np.column_stack([occupancy, occupancy * (occupancy - 1)])
+    coefficients = optimize.nnls(design, density)[0]
+    distance = np.where(occupancy > 1, abs(occupancy - count), np.inf)
+    is_near = distance <= np.sort(distance)[_MIN_BUSY_MINUTES - 1]
+    ratios = density[is_near] / (design[is_near] @ coefficients)
+    return float(np.median(ratios) * count * (coefficients[0] + coefficients[1] * (count - 1)))
 
 
 def calibrate_sectors(plan: Plan) -> list[volumes.Sector]:

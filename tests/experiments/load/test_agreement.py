@@ -184,14 +184,17 @@ def test_calibration_fits_each_sector_and_keeps_declared_values(tmp_path):
         ("A", -1, 0, {"peak_occupancy": 4}),
         ("B", 0, 1, {"reference_density": 7}),
         ("C", 1, 2, {}),
+        ("D", 5, 6, {}),
     )
     plan = planning.make_plan(tracks, path)
     export.write_geojson(tmp_path / "out.geojson", capacity.calibrate_sectors(plan))
-    a, b, c = sectors.read(DataConfig(sectors=str(tmp_path / "out.geojson")))
+    a, b, c, d = sectors.read(DataConfig(sectors=str(tmp_path / "out.geojson")))
     assert [a.peak_occupancy, b.peak_occupancy, c.peak_occupancy] == [4, 13, 13]
     assert [a.reference_density, b.reference_density] == [round(4 / 2.25, 2), 7]
-    assert np.isnan(c.reference_density)
-    assert "too little traffic to fit a reference in C" in str(plan.receipt)
+    # Aircraft in trail count 1 each, also beyond the 4 that C ever holds.
+    assert c.reference_density == pytest.approx(13 / 2.25, rel=0.02)
+    assert np.isnan(d.reference_density)
+    assert "too little traffic to fit a reference in D" in str(plan.receipt)
 
 
 def test_a_volume_beyond_one_position_is_named_in_every_receipt():
