@@ -2,8 +2,9 @@
 
 import collections
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,10 +15,10 @@ from data_tools.receipt import Receipt, format_names
 from experiments.load import recording as recordings
 from experiments.load import traffic
 from experiments.load.airspace import Groups
-from hgrl_jax import levels, units
+from hgrl_jax import errors, levels, units
 from hgrl_jax.forecasting import correction, history, predictors, sampling, weights
 from hgrl_jax.io import atomic
-from hgrl_jax.load import overload
+from hgrl_jax.load import overload, scenarios
 
 _MINUTE_S = units.SECONDS_PER_MINUTE
 # The ratio of variance to mean of each of `overload.MEASURES`.
@@ -48,15 +49,41 @@ class Forecasts(NamedTuple):
     sampled_mean: np.ndarray
 
 
+class Samples(NamedTuple):
+    """The sampled futures of one batch of `Forecasts`, before the correction.
+
+    Attributes:
+        futures: the sampled states, inside the sectors or not.
+        traffic: the `R` states inside; a scenario is a flat index into `[T, H, SAMPLE_COUNT]`.
+        flight: `[R]` as in `futures`.
+        measures: `[T, H, SAMPLE_COUNT, G, overload.MEASURES]`.
+    """
+
+    futures: sampling.Futures
+    traffic: scenarios.Traffic
+    flight: np.ndarray
+    measures: np.ndarray
+
+
 def concatenate_batches[Batch: tuple](batches: Iterable[Batch]) -> Batch:
     """Joins consecutive `batches`, named tuples of arrays whose first axis is time."""
     parts = list(batches)
     return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def load_predictor(path: atomic.PathLike) -> predictors.Predictor:
-    """Returns the predictor whose weights are at `path`; `pretrained` names the shipped ones."""
-    return predictors.NetworkPredictor(weights.load_weights(path))
+def load_predictor(source: Any) -> predictors.Predictor:
+    """Returns the network's predictor. `source` is its parameters, their path, or `pretrained`."""
+    is_path = isinstance(source, (str, os.PathLike))
+    return predictors.NetworkPredictor(weights.load_weights(source) if is_path else source)
+
+
+def check_causal(states: pd.DataFrame) -> None:
+    """Raises `InputError` if the state table `states` has interpolated trajectories."""
+    if "interpolated" in states and states["interpolated"].any():
+        raise errors.InputError(
+            "The tracks are trajectories that were interpolated between waypoints, so each state "
+            "depends on a later one. A forecast needs surveillance reports."
+        )
 
 
 class Forecaster:
@@ -104,6 +131,11 @@ class Forecaster:
 
     def iter_forecasts(self, states: pd.DataFrame) -> Iterator[Forecasts]:
         """Yields the forecasts made in `states`, the next chunk of the state table."""
+        return (forecasts for forecasts, _ in self.iter_batches(states))
+
+    def iter_batches(self, states: pd.DataFrame) -> Iterator[tuple[Forecasts, Samples]]:
+        """Yields each batch of `iter_forecasts(states)` with its samples."""
+        check_causal(states)
         self.recording = recording = self.observer.observe_states(states)
         # A live feed repeats minutes after a wrong clock, which makes the history invalid.
         if recording.time_s[0] <= self._last_s:
@@ -124,7 +156,8 @@ class Forecaster:
         step = max(_MAX_SAMPLED_GROUPS // sample_count, 1)
         for start in range(0, len(due), step):
             for futures in self.sampler.iter_futures(due[start : start + step]):
-                yield self._correct_samples(futures, self._measure_futures(futures), pending)
+                samples = self.measure_futures(futures)
+                yield self._correct_samples(futures, samples.measures, pending), samples
         self._observe_until(np.inf, pending)
 
     def _observe_until(self, last_minute: float, pending: _Observations) -> None:
@@ -150,10 +183,10 @@ class Forecaster:
                 "skill there is overstated",
             )
 
-    def _measure_futures(self, futures: sampling.Futures) -> np.ndarray:
-        """Returns `[T, H, SAMPLE_COUNT, G, MEASURES]` of `futures`."""
+    def measure_futures(self, futures: sampling.Futures) -> Samples:
+        """Measures `futures`: those of the latest batch, or a copy with other points."""
         shape, groups = (*futures.has_arrivals.shape, predictors.SAMPLE_COUNT), self._groups
-        sampled, _ = traffic.locate_points(
+        sampled, index = traffic.locate_points(
             groups.sectors, futures.points, futures.scenario, int(np.prod(shape)), self._blocks
         )
         samples = np.full((*shape, *self._is_forecast.shape), np.nan)
@@ -162,7 +195,7 @@ class Forecaster:
         if self._is_forecast[:, 3:].any():
             for minute, minute_samples in zip(futures.minutes.tolist(), samples, strict=True):
                 self._extend_windows(minute, minute_samples)
-        return samples
+        return Samples(futures, sampled, futures.flight[index], samples)
 
     def _extend_windows(self, minute: int, samples: np.ndarray) -> None:
         """Fills the measures of `[H, S, G, MEASURES]` `samples` that span several minutes.

@@ -45,6 +45,11 @@ def _hash_column(values: Iterable[Any], hash_value: Any) -> np.ndarray:
     return np.fromiter(map(hashes.__getitem__, values), np.int64, len(values))
 
 
+def hash_flights(flights: Iterable[str]) -> np.ndarray:
+    """Returns the hash by which `History` identifies each of `flights`, a state table's column."""
+    return _hash_column(flights, _hash_flight)
+
+
 @dataclasses.dataclass(frozen=True)
 class History:
     """`R` aircraft states, sorted by minute, then by flight.
@@ -64,7 +69,7 @@ class History:
         """Encodes a state `table`, a DataFrame or a mapping of columns, in any row order."""
         time_s = np.asarray(table["time"], "datetime64[s]").astype(np.int64)
         keys = time_s // units.SECONDS_PER_MINUTE << _FLIGHT_BITS
-        keys, order = np.unique(keys | _hash_column(table["flight"], _hash_flight), True)
+        keys, order = np.unique(keys | hash_flights(table["flight"]), True)
 
         def read_column(name: str) -> np.ndarray:
             return np.asarray(table[name], float)[order]

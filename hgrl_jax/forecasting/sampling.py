@@ -31,12 +31,14 @@ class Futures(NamedTuple):
         scenario: `[P]` each state's flat index into `[T, H, SAMPLE_COUNT]`.
         points: `[P, 8]` latitude, longitude, altitude (ft), ground speed (kt), true track
             (degrees), and 0 or 1 for each condition of `density.CHANGE_LIMITS`.
+        flight: `[P]` the `history.hash_flights` of a tracked aircraft, and -1 for any other.
     """
 
     minutes: np.ndarray
     has_arrivals: np.ndarray
     scenario: np.ndarray
     points: np.ndarray
+    flight: np.ndarray
 
 
 def _decode_states(states: np.ndarray) -> np.ndarray:
@@ -108,6 +110,7 @@ class FutureSampler:
                     for s, scenario in enumerate(scenarios[t, h].tolist()):
                         arrivals[scenario] = sources[s * len(sources) // SAMPLE_COUNT]
         segment_ids = [np.repeat(scenarios.ravel(), list(map(len, arrivals)))]
+        flights = [np.full(len(segment_ids[0]), -1)]
         speed_kt = self._history.states[rows, histories.SPEED]
         rows = rows[
             self._flag_near(rows, predictors.compute_reach_nm(speed_kt, self._horizons_min.max()))
@@ -117,7 +120,9 @@ class FutureSampler:
             minute_index = np.searchsorted(minutes, self._history.get_minutes(rows))
             segment_ids.append(scenarios[minute_index][is_tracked])
             arrivals.append(points.reshape(-1, 8).compress(is_tracked.ravel(), axis=0))
-        return Futures(minutes, has_arrivals, np.concatenate(segment_ids), np.concatenate(arrivals))
+            flights.append(self._history.get_flights(rows).repeat(is_tracked.sum(axis=(1, 2))))
+        fields = map(np.concatenate, (segment_ids, arrivals, flights))
+        return Futures(minutes, has_arrivals, *fields)
 
     def _flag_near(self, rows: np.ndarray, margin_nm: np.ndarray | float) -> np.ndarray:
         """Flags the `rows` that are within `margin_nm` of a region."""
