@@ -10,7 +10,7 @@ A sector is observed unless one of these holds:
 - The minute two minutes earlier was an outage, or had no state at all. The changes of
   track, speed and altitude are then unknown, so dynamic density would be too low.
 
-Simulated traffic is always observed. No sector's result depends on another sector.
+Simulated and interpolated traffic is always observed. No sector's result depends on another sector.
 """
 
 from collections.abc import Sequence
@@ -125,6 +125,8 @@ class CoverageTracker:
         report_s = np.maximum.accumulate(report_s)
         is_in_range = report_s.min(axis=1) > minutes_s[:, None] - _MEMORY_S
         has_data, simulated = (states[n].to_numpy()[first_rows] for n in ("has_data", "simulated"))
+        if "interpolated" in states:
+            simulated = simulated | states["interpolated"].to_numpy(bool)[first_rows]
         is_gap = ~has_data & states["flight"].isna().to_numpy()[first_rows]
         is_outage = self._detector.flag_outages(np.hstack([*tracked]), np.hstack([*lost]))
         in_sector, in_footprint = np.hsplit(is_outage, 2)
