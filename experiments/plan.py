@@ -4,6 +4,8 @@
         --capacity=capacity.csv --report=plan.html
     python -m experiments.plan --tracks=states.parquet --sectors=sectors.geojson \\
         --groups='A+B,A+B+C' --horizon_min=15 --out=scheme.csv
+    feed | python -m experiments.plan --tracks=- --sectors=sectors.geojson --horizon_min=15 \\
+        --out=advice.csv --report=plan.html
 """
 
 import dataclasses
@@ -25,8 +27,12 @@ def main() -> None:
     plan_settings = settings.PlanSettings(
         **{name: getattr(options, name) for name in settings.HELP}
     )
-    if config.tracks == STREAM:
-        raise errors.InputError("plan needs a recording; save the feed and pass it to --tracks.")
+    is_live = config.tracks == STREAM
+    if is_live and (not options.horizon_min or options.capacity or options.calibrate):
+        raise errors.InputError(
+            "A live feed needs --horizon_min, and writes only --out and --report. Otherwise, "
+            "save the feed and pass it to --tracks."
+        )
     outputs = options.out, options.capacity, options.report, options.calibrate
     inputs = [config.tracks, config.sectors, options.model]
     if options.calibrate and not options.calibrate.lower().endswith((".geojson", ".json")):
@@ -37,8 +43,12 @@ def main() -> None:
     files.check_outputs(inputs, options.out or options.capacity, options.report, options.calibrate)
     if options.out and options.capacity:
         files.check_outputs(inputs, options.capacity, options.report, options.out)
+    flag_checks.check_feed(config, options.out, options.report)
     runtime.configure_jax()
-    plan.run_command(config, plan_settings, *outputs)
+    if is_live:
+        plan.run_feed(config, plan_settings, options.out, options.report, options.wait_s)
+    else:
+        plan.run_command(config, plan_settings, *outputs)
 
 
 if __name__ == "__main__":
@@ -51,4 +61,5 @@ if __name__ == "__main__":
     )
     for field in dataclasses.fields(settings.PlanSettings):
         cli.define_flag(field.name, field.default, settings.HELP[field.name])
+    flag_checks.define_wait_flag()
     cli.run(main)

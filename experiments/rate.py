@@ -11,9 +11,10 @@ Without a model, the level is derived from dynamic density.
 from absl import flags
 
 from data_tools import cli
+from data_tools.config import STREAM
 from experiments.cli import flag_checks
 from experiments.load import settings
-from hgrl_jax import models
+from hgrl_jax import errors, models
 lazy from experiments.cli import runtime
 lazy from experiments.commands import rate
 lazy from hgrl_jax import trained
@@ -25,6 +26,10 @@ def main() -> None:
     flag_checks.check_files(config, options.model, options.out, options.report)
     settings.parse_criteria(options.overload)
     flag_checks.check_drivers(options.drivers)
+    if config.tracks == STREAM and options.report:
+        raise errors.InputError(
+            "--report needs a complete recording; save the feed to a file and pass it to --tracks."
+        )
     flag_checks.check_feed(config, options.out, options.report)
     runtime.configure_jax()
     if options.own_model:

@@ -1,4 +1,4 @@
-"""The flags of `rate`, `forecast` and `label`, checked before JAX and pandas are imported."""
+"""The flags that commands share, checked before JAX and pandas are imported."""
 
 import os
 
@@ -16,6 +16,11 @@ _HEADER_START = b"time,sector,"
 def define_load_flags() -> None:
     """Defines `--overload` and `--wait_s`, for the commands that read a live feed."""
     cli.define_flag("overload", settings.OVERLOAD, settings.HELP["overload"])
+    define_wait_flag()
+
+
+def define_wait_flag() -> None:
+    """Defines `--wait_s`."""
     description = (
         "With --tracks=-, which reads JSON lines from standard input: the seconds "
         "that a minute stays open for out-of-order reports."
@@ -30,15 +35,14 @@ def check_drivers(drivers: int) -> None:
 
 
 def check_feed(config: DataConfig, table: str, page: str) -> None:
-    """Raises `InputError` if `config` or the `table` or `page` path conflicts with streaming."""
+    """Raises `InputError` if `config` or the output path `table` conflicts with streaming.
+
+    `table` may be empty if there is a `page`.
+    """
     if config.tracks != STREAM:
         if config.instructions == STREAM:
             raise errors.InputError("--instructions=- reads a live feed; pass --tracks=- too.")
-    elif page:
-        raise errors.InputError(
-            "--report needs a complete recording; save the feed to a file and pass it to --tracks."
-        )
-    elif table != STREAM and not table.lower().endswith(".csv"):
+    elif (table or not page) and table != STREAM and not table.lower().endswith(".csv"):
         raise errors.InputError("A live feed is written line by line; pass --out=FILE.csv.")
     elif table != STREAM and os.path.isfile(table):
         with open(table, "rb") as file:

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 
 import pandas as pd
 
@@ -30,12 +30,23 @@ def write_outputs(
         receipt: complete once `rows` is exhausted or closed.
         output_path: the table's path, or empty.
         report_path: the page's path, or empty.
-        render_page: returns the page, after the last of `rows`.
+        render_page: returns the page, or an empty string if there is nothing to show yet. It is
+            called after each chunk of a live feed, and otherwise after the last of `rows`.
     """
     if config.tracks == STREAM:
+
+        def iter_rows_with_page() -> Iterator[pd.DataFrame]:
+            for chunk in rows:
+                yield chunk
+                if report_path and (html := render_page()):
+                    write_page(report_path, html)
+
         try:
             with contextlib.closing(rows):
-                output.append_tables(rows, output_path)
+                if output_path:
+                    output.append_tables(iter_rows_with_page(), output_path)
+                else:
+                    collections.deque(iter_rows_with_page(), maxlen=0)
         finally:
             if receipt.rows:
                 print(receipt, file=sys.stderr)

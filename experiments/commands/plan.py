@@ -6,7 +6,8 @@ from data_tools import files
 from data_tools.airspace import export
 from data_tools.config import STREAM, DataConfig
 from experiments.commands import driver
-from experiments.load import capacity, planner, settings
+from experiments.load import capacity, planner, settings, sources
+lazy from experiments.load import live_plan
 lazy from experiments.reports import plan_report
 
 
@@ -33,3 +34,21 @@ def run_command(
     if report_path:
         driver.write_page(report_path, plan_report.render_page(plan))
     print(plan.receipt, file=sys.stderr if STREAM in (output_path, capacity_path) else sys.stdout)
+
+
+def run_feed(
+    config: DataConfig,
+    options: settings.PlanSettings,
+    output_path: str,
+    report_path: str,
+    wait_s: int,
+) -> None:
+    """Advises on the feed with `options`, and keeps `output_path` and `report_path` current."""
+    session = live_plan.LivePlanner(config, options)
+
+    def render_page() -> str:
+        plan = session.build_plan()
+        return plan_report.render_page(plan) if plan else ""
+
+    rows = session.iter_rows(sources.iter_state_tables(config, session.receipt, wait_s=wait_s))
+    driver.write_outputs(config, rows, session.receipt, output_path, report_path, render_page)

@@ -145,6 +145,7 @@ def read_airspace(config: DataConfig, options: settings.PlanSettings, receipt: R
         if area_size < len(elementary):
             receipt.add_note("Candidates", "all connected groups exceed the limit; see --groups")
             description += f" within areas of up to {area_size} sectors, and unions of areas"
+    options.check_positions(diagram.min_positions)
     receipt.add_note("Candidates", description)
     count = diagram.configuration_count
     receipt.add_note(

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -20,19 +21,29 @@ lazy from experiments.load import ahead, forecaster
 class Plan:
     """The `recording` of an `airspace` and its `receipt`, from which `settings` give a scheme.
 
-    `risks` are the forecasts of a plan that is made ahead.
+    Attributes:
+        risks: the forecasts of a plan that is made ahead from a complete recording.
+        advice: the decisions of a live plan, whose `recording` is the latest hours of the feed.
     """
 
     settings: PlanSettings
     airspace: Airspace
     recording: recordings.Recording
-    risks: ahead.Risks | None
     receipt: Receipt
+    risks: ahead.Risks | None = None
+    advice: Sequence[ahead.Advice] = ()
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the plan follows a live feed."""
+        return bool(self.advice)
 
     @functools.cached_property
     def scheme(self) -> schemes.Scheme:
-        """The opening scheme. Its totals are added to `receipt`."""
+        """The opening scheme. Unless it is live, its totals are added to `receipt`."""
         arguments = self.recording, self.airspace, self.settings
+        if self.advice:
+            return ahead.evaluate_advice(self.recording, self.airspace, self.advice)
         if self.risks:
             scheme = ahead.follow_forecasts(*arguments, self.risks)
         else:
@@ -63,21 +74,24 @@ def make_plan(
     """Returns the plan that `settings` give for `tracks`, or for `config.tracks` if None."""
     receipt, risks = Receipt(), None
     airspace = read_airspace(config, settings, receipt)
-    settings.check_positions(airspace.diagram.min_positions)
     state_tables = sources.iter_state_tables(config, receipt, tracks)
     if settings.horizon_min:
         model = ahead.CandidateForecaster(
             airspace, settings, forecaster.load_predictor(settings.model)
         )
-        observer, chunks = model.forecaster.observer, list(model.iter_recordings(state_tables))
-        risks = forecaster.concatenate_batches(model.risks)
+        observer, chunks, parts = model.forecaster.observer, [], []
+        for chunk, part in map(model.forecast_chunk, state_tables):
+            chunks.append(chunk)
+            parts.append(part)
+            schemes.check_size(sum(len(part.time_s) for part in parts), part.load.shape[1])
+        risks = forecaster.concatenate_batches(parts)
         model.forecaster.note_training_overlap(receipt, settings.model)
     else:
         observer = recordings.Observer(airspace.sectors)
         chunks = list(map(observer.observe_states, state_tables))
     observer.update_receipt(receipt)
     observer.check_entries(receipt)
-    return Plan(settings, airspace, recordings.join_recordings(chunks, receipt), risks, receipt)
+    return Plan(settings, airspace, recordings.join_recordings(chunks, receipt), receipt, risks)
 
 
 def _note_scheme(plan: Plan, scheme: schemes.Scheme) -> None:

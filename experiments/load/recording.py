@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -83,6 +83,26 @@ class Recording:
             overload.flag_overload(measures, limits),
         )
 
+    def select_minutes(self, mask: np.ndarray) -> Recording:
+        """Returns the recording of the minutes in the bool `[T]` `mask`."""
+        traffic, new_index = self.traffic, np.cumsum(mask) - 1
+
+        def select_rows(minute_index: np.ndarray, *fields: Any) -> list:
+            rows = np.flatnonzero(mask[minute_index])
+            return [new_index[minute_index[rows]], *(field[rows] for field in fields)]
+
+        scenario, points, membership = select_rows(
+            traffic.scenario, traffic.points, traffic.membership
+        )
+        return Recording(
+            self.time_s[mask],
+            self.has_data[mask],
+            self.is_observed[mask],
+            scenarios.Traffic(points, scenario, membership, int(mask.sum())),
+            crossings.Passages._make(select_rows(*self.passages)),
+            self.is_simulated,
+        )
+
     @functools.cached_property
     def _passage_sums(self) -> group_sums.GroupSums:
         """The entries and the seconds inside. A passage enters unless it was recently inside."""
@@ -155,8 +175,8 @@ def join_recordings(chunks: Iterable[Recording], receipt: Receipt) -> Recording:
 
     It omits each run of more than `_MAX_GAP_MINUTES` minutes without any new position.
     """
-    parts = list(chunks)
-    has_data = np.concatenate([part.has_data for part in parts])
+    recording = concatenate_recordings(list(chunks))
+    has_data = recording.has_data
     run_index = np.cumsum(has_data)
     is_kept = has_data | (np.bincount(run_index, ~has_data)[run_index] <= _MAX_GAP_MINUTES)
     if not is_kept.all():
@@ -165,31 +185,39 @@ def join_recordings(chunks: Iterable[Recording], receipt: Receipt) -> Recording:
             f"{np.sum(~is_kept):,} minutes, in gaps of over {_MAX_GAP_MINUTES}, have no reports "
             "and are omitted",
         )
-    offsets = np.cumsum([0, *(len(part.time_s) for part in parts[:-1])])
-
-    def join_rows(minute_indices: list[np.ndarray], *fields: list) -> list:
-        """Returns the new minute index and the `fields` of the rows whose minute is kept."""
-        index = np.concatenate([a + b for a, b in zip(minute_indices, offsets, strict=True)])
-        mask = is_kept[index]
-        joined = (
-            sparse.vstack(f, "csr") if sparse.issparse(f[0]) else np.concat(f) for f in fields
-        )
-        return [(np.cumsum(is_kept) - 1)[index[mask]], *(values[mask] for values in joined)]
-
-    rows = [(part.traffic.scenario, part.traffic.points, part.traffic.membership) for part in parts]
-    scenario, points, membership = join_rows(*map(list, zip(*rows, strict=True)))
-    passages = join_rows(*map(list, zip(*(part.passages for part in parts), strict=True)))
-    overlap_count = np.sum(np.diff(membership.indptr) > 1)
-    if (overlap_share := overlap_count / max(len(points), 1)) >= _MIN_OVERLAP_SHARE:
+        recording = recording.select_minutes(is_kept)
+    sector_counts = np.diff(recording.traffic.membership.indptr)
+    if (
+        overlap_share := np.sum(sector_counts > 1) / max(len(sector_counts), 1)
+    ) >= _MIN_OVERLAP_SHARE:
         receipt.add_note(
             "Overlap",
             f"{overlap_share:.0%} of the aircraft are inside several sectors and count in each",
         )
+    return recording
+
+
+def concatenate_recordings(parts: Sequence[Recording]) -> Recording:
+    """Returns the minutes of consecutive `parts` as one recording."""
+    offsets = np.cumsum([0, *(len(part.time_s) for part in parts)])
+
+    def join_rows(rows: Iterable[tuple]) -> list:
+        """Concatenates the fields of each part's `rows`, of which the first is the minute index."""
+        minute_indices, *fields = zip(*rows, strict=True)
+        index = np.concatenate([a + b for a, b in zip(minute_indices, offsets[:-1], strict=True)])
+        return [
+            index,
+            *(sparse.vstack(f, "csr") if sparse.issparse(f[0]) else np.concat(f) for f in fields),
+        ]
+
+    scenario, points, membership = join_rows(
+        (part.traffic.scenario, part.traffic.points, part.traffic.membership) for part in parts
+    )
     return Recording(
-        np.concatenate([part.time_s for part in parts])[is_kept],
-        has_data[is_kept],
-        np.concatenate([part.is_observed for part in parts])[is_kept],
-        scenarios.Traffic(points, scenario, membership, int(is_kept.sum())),
-        crossings.Passages._make(passages),
+        np.concatenate([part.time_s for part in parts]),
+        np.concatenate([part.has_data for part in parts]),
+        np.concatenate([part.is_observed for part in parts]),
+        scenarios.Traffic(points, scenario, membership, int(offsets[-1])),
+        crossings.Passages._make(join_rows(part.passages for part in parts)),
         any(part.is_simulated for part in parts),
     )
