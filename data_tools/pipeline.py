@@ -1,6 +1,6 @@
 """Builds the state table, the snapshot table and their receipt from a `DataConfig`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,8 @@ from hgrl_jax import errors
 # Readers may skip traffic that is further than this from every sector.
 _CROP_MARGIN_NM = 100.0
 
+StateCallback = Callable[[pd.DataFrame], None]
+
 
 def snapshot_table(
     config: DataConfig, tracks: pd.DataFrame | None = None
@@ -29,16 +31,20 @@ def snapshot_table(
 
 
 def pieces(
-    config: DataConfig, receipt: Receipt, tracks: pd.DataFrame | None = None
+    config: DataConfig,
+    receipt: Receipt,
+    tracks: pd.DataFrame | None = None,
+    on_states: StateCallback | None = None,
 ) -> Iterator[pd.DataFrame]:
     """Yields `snapshot_table(config, tracks)` in chunks of whole minutes, updating `receipt`.
 
     Errors that depend on the entire recording, such as no track entering any sector,
-    are raised after the last chunk.
+    are raised after the last chunk. `on_states` receives each chunk of the state table,
+    uncropped, before its snapshots are yielded. It is never called for a snapshot table.
     """
     log = instructions.read(config) if config.instructions else None
     minute_count, gap_count, first_gap = 0, 0, ""
-    for table in _iter_tables(config, receipt, tracks):
+    for table in _iter_tables(config, receipt, tracks, on_states):
         has_data = table["has_data"].groupby(table["time"]).any()
         gaps_s = times.to_epoch_seconds(has_data.index.to_series()[~has_data])
         minute_count, gap_count = minute_count + len(has_data), gap_count + len(gaps_s)
@@ -90,7 +96,10 @@ def _resolve_tracks(
 
 
 def _iter_tables(
-    config: DataConfig, receipt: Receipt, tracks: pd.DataFrame | None
+    config: DataConfig,
+    receipt: Receipt,
+    tracks: pd.DataFrame | None,
+    on_states: StateCallback | None,
 ) -> Iterator[pd.DataFrame]:
     """Yields a stored snapshot table, or tables built from tracks, without instructions."""
     source = _resolve_tracks(config, receipt, tracks)
@@ -98,8 +107,8 @@ def _iter_tables(
         yield from _iter_saved_snapshots(source, config, receipt)
         return
     airspaces = sectors.read(config, receipt)
-    state_tables = _iter_state_tables(source, config, receipt, airspaces)
-    yield from join_sectors(prefetch.prefetch_items(state_tables), airspaces, receipt)
+    state_tables = _iter_state_tables(source, config, receipt, () if on_states else airspaces)
+    yield from join_sectors(prefetch.prefetch_items(state_tables), airspaces, receipt, on_states)
 
 
 def _iter_saved_snapshots(
@@ -155,15 +164,21 @@ def _iter_state_tables(
 
 
 def join_sectors(
-    state_tables: Iterable[pd.DataFrame], airspaces: list[volumes.Sector], receipt: Receipt
+    state_tables: Iterable[pd.DataFrame],
+    airspaces: list[volumes.Sector],
+    receipt: Receipt,
+    on_states: StateCallback | None = None,
 ) -> Iterator[pd.DataFrame]:
     """Yields the snapshot table of consecutive `state_tables` in `airspaces`, updating `receipt`.
 
     The table has no instructions. Raises `InputError` at the end if no track enters any sector.
+    `on_states` is as for `pieces`.
     """
     join = sector_table.SectorJoin(airspaces)
     corners, entered_names = [], set()
     for states in state_tables:
+        if on_states:
+            on_states(states)
         if len(positions := states[list(state_table.COORDINATES)].dropna()):
             corners += [positions.min(), positions.max()]
         for table in join.iter_tables(states):
