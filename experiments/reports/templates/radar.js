@@ -43,7 +43,8 @@ function createSvg(tag, attributes, ...children) {
 
 // Maps sector, then time_s, to a minute: an index into the columns of a scene.
 const MINUTES = new Map([...AIRSPACES.keys()].map((name) => [name, new Map()]));
-for (const scene of DATA.scenes) {
+
+function addScene(scene) {
   const minuteByRow = [];
   scene.time_s.forEach((time_s, index) => {
     const minute = { scene, index, time_s, first: minuteByRow.length, drivers: [], named: [], pairs: [] };

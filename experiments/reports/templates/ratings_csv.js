@@ -1,5 +1,9 @@
 // The ratings file of the label page. Ratings are a Map from a minute's key to its level.
 
+// The level of a minute whose rating was removed; blank in the file. It stops the rating from returning.
+const CLEARED = 0;
+// Columns that only the outputs of `rate`, `forecast` and a run have. Their levels are not ratings.
+const COMPUTED_COLUMNS = ["dynamic_density", "horizon_min", "true_level"];
 const COLUMNS = ["time", "sector", "level", "rater"];
 // Text that a spreadsheet would evaluate as a formula, as in data_tools/files.py.
 const FORMULA_PATTERN = /^'*[=+\-@\t\r]/;
@@ -25,7 +29,7 @@ function parseTime(text) {
 // Without a `rater` the column is omitted, and the file counts as one rater.
 function formatRatings(ratings, rater) {
   const suffix = rater ? `,${formatCell(rater)}\n` : "\n";
-  const lines = [...ratings].map(([key, level]) => `${key},${level}${suffix}`).sort();
+  const lines = [...ratings].map(([key, level]) => `${key},${level || ""}${suffix}`).sort();
   // The byte order mark makes spreadsheets decode the file as UTF-8.
   return `\ufefftime,sector,level${rater ? ",rater" : ""}\n${lines.join("")}`;
 }
@@ -49,13 +53,14 @@ function parseRatings(text, levelCount) {
   const firstRow = (rows[0] ?? []).map((cell) => cell.toLowerCase());
   const header = firstRow.includes("level") ? firstRow : COLUMNS;
   if (header === firstRow) rows.shift();
-  const [ratings, raters, invalidRows] = [new Map(), new Set(), []];
-  let blankCount = 0;
+  const computedColumn = COMPUTED_COLUMNS.find((name) => header.includes(name));
+  if (computedColumn) return { error: `the file has the column ${computedColumn}, so its levels were computed and are not a person's ratings` };
+  const [ratings, raters, blankRows, invalidRows] = [new Map(), new Set(), [], []];
   for (const cells of rows) {
     const [time, sector, levelText, rater] = COLUMNS.map((name) => cells[header.indexOf(name)] ?? "");
     const [time_s, level] = [parseTime(time), Number(levelText)];
     const hasMinute = Number.isFinite(time_s) && sector;
-    if (hasMinute && !levelText) blankCount++;
+    if (hasMinute && !levelText) blankRows.push([makeKey(sector, time_s), rater]);
     else if (hasMinute && Number.isInteger(level) && level >= 1 && level <= levelCount) {
       const key = makeKey(sector, time_s);
       raters.add(rater);
@@ -64,12 +69,14 @@ function parseRatings(text, levelCount) {
       ratings.set(key, level);
     } else invalidRows.push(cells.join(",").slice(0, 80));
   }
-  if (!ratings.size) return { error: `no row has a time such as 2024-03-14T10:00:00Z, a sector and a level from 1 to ${levelCount}` };
+  if (!ratings.size && !blankRows.length) return { error: `no row has a time such as 2024-03-14T10:00:00Z, a sector and a level from 1 to ${levelCount}` };
   const otherColumns = header.filter((name) => name && !COLUMNS.includes(name));
   const notes = [
-    blankCount && `Skipped ${blankCount} with a blank level.`,
+    blankRows.length && `Found ${blankRows.length} with a blank level.`,
     invalidRows.length && `Skipped ${invalidRows.length} with an invalid time, sector or level, such as "${invalidRows[0]}".`,
     otherColumns.length && `Ignored columns: ${otherColumns.join(", ")}.`,
   ];
-  return { ratings, rater: [...raters][0], notes: notes.filter(Boolean) };
+  const [rater] = raters.size ? raters : blankRows[0].slice(1);
+  const cleared = blankRows.filter(([, name]) => name === rater).map(([key]) => [key, CLEARED]);
+  return { ratings: new Map([...cleared, ...ratings]), rater, notes: notes.filter(Boolean) };
 }

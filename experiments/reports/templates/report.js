@@ -9,6 +9,7 @@ const COUNT_LABELS = {
   converging_pairs: "converging pairs",
 };
 
+DATA.scenes.forEach(addScene);
 // [first_s, last_s] of each day. A recording of at most 30 hours counts as one day.
 const DAYS = (() => {
   const times_s = [...MINUTES.values().next().value.keys()];

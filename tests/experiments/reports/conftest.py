@@ -22,16 +22,22 @@ def browser():
 
 @pytest.fixture
 def open_page(browser):
-    """Yields a function that opens a file with empty storage. Script errors and requests fail."""
+    """Yields a function that opens a file with empty storage. Script errors and requests fail.
+
+    With `time_s`, the page's clock is paused one hour after that Unix time.
+    """
     failures, contexts = [], []
 
-    def open_file(path, size=(1280, 720), **options):
+    def open_file(path, size=(1280, 720), time_s=None, **options):
         viewport = {"width": size[0], "height": size[1]}
         contexts.append(browser.new_context(viewport=viewport, **options))
         page = contexts[-1].new_page()
         page.on("pageerror", failures.append)
         page.on("console", lambda m: m.type == "error" and failures.append(m.text))
-        page.on("request", lambda r: r.url == path.as_uri() or failures.append(r.url))
+        page.on("request", lambda r: r.url.startswith(path.as_uri()) or failures.append(r.url))
+        if time_s is not None:
+            page.clock.install(time=time_s)
+            page.clock.pause_at(time_s + 3600)
         page.goto(path.as_uri())
         return page
 

@@ -34,6 +34,7 @@ class Marionette:
         self._stream = stream
         self._read_message()  # The greeting.
         self.send_command("NewSession")
+        self.send_command("SetTimeouts", implicit=1000 * TIMEOUT_S)
 
     def _read_message(self):
         prefix = b""
@@ -47,7 +48,7 @@ class Marionette:
         self._stream.flush()
         _, _, error, result = self._read_message()
         assert error is None, error
-        return result.get("value")
+        return result and result.get("value")
 
     def click_element(self, selector):
         (element,) = self.send_command("FindElement", using="css selector", value=selector).values()
@@ -86,6 +87,7 @@ def test_both_pages_work_in_firefox(tmp_path, firefox):
     label_url = pages.write_label_page(tmp_path).as_uri()
     firefox.send_command("Navigate", url=label_url)
     firefox.click_element(".choice")
+    firefox.send_command("FindElement", using="css selector", value=".choice[aria-disabled=false]")
     firefox.press_keys("3")
     firefox.click_element("#name")
     firefox.press_keys(f"Ann{ENTER_KEY}")

@@ -1,5 +1,6 @@
 """Browser tests of the label page, and of training on the file that it saves."""
 
+import functools
 import json
 import pathlib
 import shlex
@@ -23,8 +24,16 @@ def label_path(tmp_path_factory):
     return pages.write_label_page(tmp_path_factory.mktemp("label"))
 
 
+@pytest.fixture
+def open_page(open_page):
+    """Returns `open_page` with a paused clock, which also stops the replay's animation."""
+    return functools.partial(open_page, time_s=0)
+
+
 def press_keys(page, *keys):
+    """Presses each of `keys` after the page's debounce interval."""
     for key in keys:
+        page.clock.fast_forward(1000)
         page.keyboard.press(key)
 
 
@@ -53,12 +62,13 @@ def write_storage(page, items):
 
 
 def test_a_rater_can_correct_stop_and_resume(tmp_path, label_path, open_page):
-    assert not any(word in label_path.read_text() for word in ('"rated"', "density", '"drivers"'))
     page, ratings_path = open_page(label_path), tmp_path / "ratings.csv"
+    assert not any(word in page.text_content("#data") for word in ("rated", "density", "drivers"))
     assert set(pages.MARKUP_CALLSIGNS) < set(get_texts(page, "#radar text"))
     assert page.locator("img, b:text-is('x')").count() == 0
     press_keys(page, "1", "ArrowLeft", "4", "ArrowRight", "7", "Control+3")
     for _ in range(3):
+        page.clock.fast_forward(1000)
         page.keyboard.down("2")
     enter_name(page, "=Ann 1")
     expect_text(page, "#name", "=Ann 1")
@@ -74,7 +84,7 @@ def test_a_rater_can_correct_stop_and_resume(tmp_path, label_path, open_page):
     pd.testing.assert_frame_equal(pages.download_ratings(fresh_page, ratings_path), rows)
 
 
-@pytest.mark.parametrize(("answer", "expected"), [("Use the", 4), ("Keep the", 1), ("Cancel", 1)])
+@pytest.mark.parametrize(("answer", "expected"), [("Use all", 4), ("Keep all", 1), ("Cancel", 1)])
 def test_a_correction_in_a_resumed_file_raises_a_question(
     tmp_path, label_path, open_page, answer, expected
 ):
@@ -84,10 +94,67 @@ def test_a_correction_in_a_resumed_file_raises_a_question(
     press_keys(page, "1")
     pages.download_ratings(page, path).assign(level=4).to_csv(path, index=False)
     page.set_input_files("#file", path)
-    expect_text(page, "#question", "Minute 1: 1 here, 4 in the file")
+    expect_text(page, "#question", "differ")
+    assert get_texts(page, "#fields legend, #fields label") == [
+        "Minute 1",
+        "1 here",
+        "4 in the file",
+    ]
     answer_question(page, answer)
     expect_text(page, "#message", "oaded")
     assert pages.download_ratings(page, path)["level"].tolist() == [expected]
+
+
+def test_clear_straight_after_a_rating_undoes_it(tmp_path, label_path, open_page):
+    page = open_page(label_path)
+    press_keys(page, "1", "2", "0")
+    assert get_texts(page, "#position, #rated-count") == ["Minute 2 of 4", "1 rated"]
+    # The undo of a correction restores the earlier level.
+    press_keys(page, "ArrowLeft", "4")
+    page.dblclick("#clear")
+    assert get_texts(page, "#position, [aria-pressed=true] kbd") == ["Minute 1 of 4", "1"]
+    page.reload()
+    assert pages.download_ratings(page, tmp_path / "r.csv")["level"].tolist() == [1]
+
+
+def test_a_file_never_changes_the_rater_without_a_question(tmp_path, label_path, open_page):
+    page = open_page(label_path)
+    enter_name(page, "Ann")
+    expect_text(page, "#name", "Ann")
+    press_keys(page, "1")
+    resume_from_text(page, f"2024-03-14T10:00:00Z,{SECTOR_CELL},3,ann")
+    expect_text(page, "#message", 'by Ann. The file spells the name "ann"')
+    rows = pages.download_ratings(page, tmp_path / "r.csv")
+    assert rows[["level", "rater"]].to_numpy().tolist() == [[3, "Ann"], [1, "Ann"]]
+    resume_from_text(page, f"2024-03-14T10:00:00Z,{SECTOR_CELL},3,Anne")
+    expect_text(page, "#question", "2 ratings by Ann. Is Anne the same person?")
+
+
+def test_corrections_from_two_browsers_are_resolved_for_each_minute(
+    tmp_path, label_path, open_page
+):
+    page, other_page, path = open_page(label_path), open_page(label_path), tmp_path / "r.csv"
+    press_keys(page, *"1111", "ArrowRight", "2", "ArrowRight", "ArrowRight", "0")
+    page.reload()
+    press_keys(other_page, *"1111", "ArrowLeft", "ArrowLeft", "3", "ArrowLeft", "ArrowLeft", "0")
+    pages.download_ratings(other_page, path)
+    page.set_input_files("#file", path)
+    answer_question(page, "Mine")
+    for minute, text in enumerate(["2 here", "3 in the", "cleared here", "cleared in the"], 1):
+        answer_question(page, "Apply")  # Refused while a minute has no choice.
+        page.check(f"fieldset:has-text('Minute {minute}') label:has-text('{text}')")
+    page.get_by_text("Apply").press("Enter")
+    expect_text(page, "#rated-count", "2 rated")
+    levels = pages.download_ratings(page, path)["level"]
+    assert sorted(levels.fillna(0)) == [0, 0, 2, 3]
+
+
+def test_a_loaded_file_can_be_undone(label_path, open_page):
+    page = open_page(label_path)
+    resume_from_text(page, f"2024-03-14T10:00:00Z,{SECTOR_CELL},3,Bob")
+    page.click("#undo-import")
+    page.reload()
+    assert get_texts(page, "#name, #rated-count") == ["Enter your name", "0 rated"]
 
 
 def test_an_unnamed_file_of_another_rater_is_kept_apart(tmp_path, label_path, open_page):
@@ -106,11 +173,11 @@ def test_an_unnamed_file_of_another_rater_is_kept_apart(tmp_path, label_path, op
     assert pages.download_ratings(page, tmp_path / "own.csv")["level"].tolist() == [1]
 
 
-@pytest.mark.parametrize("gesture", ["double click", "double tap", "held Enter"])
+@pytest.mark.parametrize(
+    "gesture", ["double click", "double tap", "held Enter", "two key presses", "click, Enter"]
+)
 def test_one_gesture_gives_one_rating_and_a_record(label_path, open_page, gesture):
     page = open_page(label_path, has_touch=gesture == "double tap")
-    page.clock.install(time=0)
-    page.clock.pause_at(3600)
     choice = page.locator(".choice").nth(1)
     box = choice.bounding_box()
     if gesture == "double click":
@@ -118,6 +185,11 @@ def test_one_gesture_gives_one_rating_and_a_record(label_path, open_page, gestur
     elif gesture == "double tap":
         for _ in range(2):
             page.touchscreen.tap(box["x"] + 50, box["y"] + 20)
+    elif gesture == "two key presses":
+        page.keyboard.type("22")
+    elif gesture == "click, Enter":
+        choice.click()
+        press_keys(page, "Enter")
     else:
         choice.focus()
         for _ in range(3):
@@ -136,7 +208,7 @@ def test_a_name_can_be_corrected_or_changed_and_takes_no_level_keys(
     page = open_page(label_path)
     enter_name(page, "Bne")
     expect_text(page, "#name", "Bne")
-    page.keyboard.type("231")
+    press_keys(page, *"231")
     assert get_texts(page, "#name, #rated-count") == ["Rater: Bne", "3 rated"]
     enter_name(page, "Ben")
     answer_question(page, "Same person")
@@ -155,7 +227,7 @@ def test_a_name_can_be_corrected_or_changed_and_takes_no_level_keys(
         ("time;sector;level\r\n{0}00:00Z;{1};1\r\n{0}01:00Z;{1};2\r\n;;\r\n", "Loaded 2 of 2"),
         ("{0}00:00Z,{1},1\n{0}01:00Z,{1},2", "Loaded 2 of 2"),
         ("Level\tTime\tSector\n1\t{0}00\t{1}\n2.0\t{0}01\t{1}\n", "Loaded 2 of 2"),
-        ("{0}00:00Z,{1},1\n{0}01:00Z,{1},2\n{0}02:00Z,{1},\n", "Skipped 1 with a blank level"),
+        ("{0}00:00Z,{1},1\n{0}01:00Z,{1},2\n{0}02:00Z,{1},\n", "Found 1 with a blank level"),
         ("{0}00:00Z,{1},1\n{0}01:00Z,{1},2\n{0}02:00Z,{1},9\n", "Skipped 1 with an invalid"),
         ("{0}00:00.000Z,{1},1\n2024-03-14 15:31:00+0530,{1},2", "Loaded 2 of 2"),
         ("{0}00:00 UTC,{1},1\n2024-03-14 08:01:00-02,{1},2", "Loaded 2 of 2"),
@@ -180,12 +252,14 @@ def test_a_misspelt_sector_is_reported(label_path, open_page):
 
 def test_an_unusable_file_is_refused_with_its_cause(label_path, open_page):
     page, row = open_page(label_path), f"2024-03-14T10:00:00Z,{SECTOR_CELL}"
+    tracks, (sectors,) = label_path.with_name("tracks.csv"), label_path.parent.glob("*.geojson")
     for text, cause in (
         ("", "no row has a time"),
         (f"{row},1,Ann\n{row},1,Bob", 'several raters, "Ann" and "Bob"'),
         (f"{row},1\n{row},2", "two levels"),
         (f"{row},1,Zoë".encode("cp1252"), "not UTF-8"),
         ("2024-03-14T10:00:00Z,other,1", "no minute of this recording"),
+        (api.rate(tracks, sectors).to_csv(index=False), "not a person's ratings"),
     ):
         resume_from_text(page, text)
         expect_text(page, "#message", cause)
@@ -250,8 +324,11 @@ def test_ratings_from_the_browser_train_a_model_that_reproduces_them(tmp_path, o
         count = page.evaluate(
             "radar.seek(Infinity), document.querySelectorAll('#radar .inside').length"
         )
-        page.keyboard.press(str(min(1 + count // 4, 4)))
-    assert len(pages.download_ratings(page, tmp_path / "ratings.csv")) == 40
+        press_keys(page, str(min(1 + count // 4, 4)))
+    # A cleared minute is a row with a blank level, which is not a sample.
+    press_keys(page, "ArrowLeft", "0")
+    levels = pages.download_ratings(page, tmp_path / "ratings.csv")["level"]
+    assert (len(levels), levels.count()) == (40, 39)
 
     _, _, module, *training_flags = shlex.split(stdout.splitlines()[-1])
     exit_code, _, stderr = scenes.run_command(
