@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import sys
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable
 
 import pandas as pd
 
@@ -12,6 +12,7 @@ from data_tools.config import STREAM, DataConfig
 from data_tools.receipt import Receipt
 from data_tools.streaming import output
 from hgrl_jax.io import atomic
+lazy from experiments.reports import live_page
 
 
 def write_outputs(
@@ -34,19 +35,15 @@ def write_outputs(
             called after each chunk of a live feed, and otherwise after the last of `rows`.
     """
     if config.tracks == STREAM:
-
-        def iter_rows_with_page() -> Iterator[pd.DataFrame]:
-            for chunk in rows:
-                yield chunk
-                if report_path and (html := render_page()):
-                    write_page(report_path, html)
-
         try:
-            with contextlib.closing(rows):
+            with (
+                contextlib.closing(rows),
+                contextlib.closing(_refresh_page(rows, report_path, render_page)) as chunks,
+            ):
                 if output_path:
-                    output.append_tables(iter_rows_with_page(), output_path)
+                    output.append_tables(chunks, output_path)
                 else:
-                    collections.deque(iter_rows_with_page(), maxlen=0)
+                    collections.deque(chunks, maxlen=0)
         finally:
             if receipt.rows:
                 print(receipt, file=sys.stderr)
@@ -64,3 +61,21 @@ def write_page(path: str, html: str) -> None:
     """Replaces the file at `path` with `html`, atomically."""
     with atomic.write_atomically(path) as temporary_path:
         temporary_path.write_text(html, "utf-8")
+
+
+def _refresh_page(
+    rows: Iterable[pd.DataFrame], path: str, render_page: Callable[[], str]
+) -> Generator[pd.DataFrame]:
+    """Yields `rows`, and writes `render_page()` to `path`, if set, after each chunk.
+
+    When the feed ends, for any reason, the last page is marked as stale.
+    """
+    html = ""
+    try:
+        for chunk in rows:
+            yield chunk
+            if path and (html := render_page() or html):
+                write_page(path, live_page.embed_status(html, has_ended=False))
+    finally:
+        if html:
+            write_page(path, live_page.embed_status(html, has_ended=True))

@@ -106,7 +106,7 @@ class Recording:
     @functools.cached_property
     def _passage_sums(self) -> group_sums.GroupSums:
         """The entries and the seconds inside. A passage enters unless it was recently inside."""
-        minute_index, duration_s, inside, recent = self.passages
+        minute_index, duration_s, inside, recent = self.passages[:4]
         ones = np.ones(len(duration_s))
         return group_sums.build_sums(
             np.tile(minute_index, 2),

@@ -10,7 +10,7 @@ from data_tools.receipt import Receipt
 from experiments.commands import driver
 from experiments.load import forecaster, live_plan
 from experiments.load.settings import PlanSettings
-from experiments.reports import plan_report
+from experiments.reports import live_page, plan_report
 from hgrl_jax.forecasting import predictors
 from tests.support import planning, traffic
 
@@ -56,7 +56,8 @@ def test_repeated_minutes_replace_the_earlier_ones(session, chunks):
 
 
 @pytest.mark.parametrize("table_name", ["", "rows.csv"])
-def test_the_page_is_rewritten_after_each_chunk_of_a_feed(tmp_path, table_name):
+def test_the_page_follows_each_chunk_of_a_feed_and_its_end(tmp_path, monkeypatch, table_name):
+    monkeypatch.setattr(live_page, "embed_status", lambda html, has_ended: f"{html} {has_ended}")
     page_path, pages, seen = tmp_path / "page.html", iter(["", "first", "second"]), []
 
     def iter_rows():
@@ -66,6 +67,7 @@ def test_the_page_is_rewritten_after_each_chunk_of_a_feed(tmp_path, table_name):
 
     table_path = table_name and str(tmp_path / table_name)
     driver.write_outputs(CONFIG, iter_rows(), Receipt(), table_path, str(page_path), pages.__next__)
-    assert seen == [None, "first", "second"]
+    assert seen == [None, "first False", "second False"]
+    assert page_path.read_text() == "second True"
     if table_path:
         assert len(pd.read_csv(table_path)) == 3
