@@ -33,6 +33,11 @@ class Scorecard:
         self._recent: forecaster.Forecasts | None = None
         self._sums = np.zeros((len(_SUMS), len(horizons_min), len(limits.load)))
 
+    @property
+    def sums(self) -> dict[str, np.ndarray]:
+        """The `[H, G]` totals of the verified forecasts, by name."""
+        return dict(zip(_SUMS, self._sums, strict=True))
+
     def add_forecasts(self, latest: forecaster.Forecasts) -> None:
         """Scores the forecasts whose outcomes are in `latest`, and keeps those still pending."""
         is_continued = self._recent is not None and self._recent.minutes[-1] < latest.minutes[0]

@@ -66,15 +66,16 @@ class Traffic:
         measures[..., 2] = np.where(np.isnan(reference_density), measures[..., 2], declared_load)
         return measures
 
+    def compute_terms(self) -> np.ndarray:
+        """Returns `[R, 9]` 0 or 1: the conditions of `density.WEIGHTS` met within each block."""
+        first, _, conditions = self.pairs
+        bits = _CONDITION_BITS[pairs.reduce_conditions(first, conditions, len(self.points))]
+        bits[:, 1] -= bits[:, 0]
+        return np.column_stack([np.ones(len(bits)), self.points[:, 5:], bits])
+
     def compute_shares(self) -> np.ndarray:
         """Returns `[R, 4]` each aircraft's part of the density of its block, by `TERM_KINDS`."""
-        first, _, conditions = self.pairs
-        reduced = pairs.reduce_conditions(first, conditions, len(self.points))
-        terms = (_CONDITION_BITS * _PAIR_WEIGHTS)[reduced]
-        presence, manoeuvres = np.full(len(terms), _WEIGHTS[0]), self.points[:, 5:] @ _WEIGHTS[1:4]
-        return (
-            np.column_stack([presence, manoeuvres, terms[:, :2].sum(1), terms[:, 2:].sum(1)]) / 100
-        )
+        return np.add.reduceat(self.compute_terms() * _WEIGHTS, [0, 1, 4, 6], axis=1) / 100
 
     @functools.cached_property
     def _sums(self) -> group_sums.GroupSums:
