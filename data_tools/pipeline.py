@@ -9,10 +9,10 @@ from data_tools import samples, stored
 from data_tools.airspace import sectors, volumes
 from data_tools.annotations import instructions
 from data_tools.config import DataConfig, format_flag
-from data_tools.readers import prefetch, times
+from data_tools.readers import prefetch, times, trajectories
 from data_tools.readers import tracks as track_files
 from data_tools.receipt import Receipt, format_counts, format_names
-from data_tools.snapshots import builder, sector_table, state_table
+from data_tools.snapshots import builder, interpolation, sector_table, state_table
 from data_tools.tracks import windowing
 from hgrl_jax import errors
 
@@ -140,9 +140,18 @@ def _iter_state_tables(
     receipt: Receipt,
     airspaces: Sequence[volumes.Sector] = (),
 ) -> Iterator[pd.DataFrame]:
-    if stored.is_state_table(source, config):
+    names = stored.read_column_names(source, config)
+    if names >= stored.STATE_SIGNATURE:
         receipt.add_note("Format", "state table")
-        yield from stored.SavedTable(source, config).iter_tables()
+        for table in stored.SavedTable(source, config).iter_tables():
+            if interpolation.INTERPOLATED in table and table[interpolation.INTERPOLATED].any():
+                receipt.add_note("Traffic", interpolation.NOTE)
+            yield table
+        return
+    if trajectories.is_trajectory_header(names):
+        yield from interpolation.iter_state_tables(
+            trajectories.read_waypoints(source, config, receipt), receipt, config.minute_means
+        )
         return
     if isinstance(source, str):
         batches = track_files.read(source, config, receipt, airspaces, _CROP_MARGIN_NM)

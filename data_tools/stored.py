@@ -10,17 +10,19 @@ from data_tools import files
 from data_tools.airspace import volumes
 from data_tools.config import DataConfig
 from data_tools.io import sources
-from data_tools.readers import prefetch, tables, times, values
+from data_tools.readers import prefetch, tables, times, trajectories, values
 from data_tools.receipt import format_names
-from data_tools.snapshots import sector_table, state_table
+from data_tools.snapshots import interpolation, sector_table, state_table
 from hgrl_jax import columns, errors
 
 _SNAPSHOT_SIGNATURE = {"x_nm", "inside", "sector"}
-_STATE_SIGNATURE = {"report_age_s", "track_change_deg", "has_data"}
-_TEXT_COLUMNS = ("sector", *columns.IDENTITY, state_table.TRACK_ENDS)
-_BOOLEAN_COLUMNS = ("has_data", "simulated", *columns.MEMBERSHIP)
+STATE_SIGNATURE = {"report_age_s", "track_change_deg", "has_data"}
+_TEXT_COLUMNS = ("sector", *columns.IDENTITY, state_table.TRACK_ENDS, interpolation.AIRCRAFT_TYPE)
+_BOOLEAN_COLUMNS = ("has_data", "simulated", interpolation.INTERPOLATED, *columns.MEMBERSHIP)
 # Tables of versions 0.1 and 0.2 lack these.
 _OPTIONAL_COLUMNS = (columns.ENTRIES, *columns.LIMITS, state_table.TRACK_ENDS)
+# Only the state table of trajectories has these.
+_TRAJECTORY_COLUMNS = (interpolation.INTERPOLATED, interpolation.AIRCRAFT_TYPE)
 # No other column depends on these, so sectors that are given beside a table override them.
 _DECLARED_COLUMNS = ("reference_density", *columns.LIMITS)
 _MAX_OFFSET_NM = 0.01
@@ -33,12 +35,24 @@ def write(chunks: Iterable[pd.DataFrame], output_path: str) -> None:
 
 def is_table(tracks: pd.DataFrame | str, config: DataConfig) -> bool:
     """Returns whether `tracks`, or its first file read with `config`, is a snapshot table."""
-    return _read_column_names(tracks, config) >= _SNAPSHOT_SIGNATURE
+    return read_column_names(tracks, config) >= _SNAPSHOT_SIGNATURE
 
 
 def is_state_table(tracks: pd.DataFrame | str, config: DataConfig) -> bool:
     """Returns whether `tracks`, or its first file read with `config`, is a state table."""
-    return _read_column_names(tracks, config) >= _STATE_SIGNATURE
+    return read_column_names(tracks, config) >= STATE_SIGNATURE
+
+
+def read_column_names(tracks: pd.DataFrame | str, config: DataConfig) -> set[str]:
+    """Returns the column names of `tracks`, or of its first file read with `config`."""
+    if isinstance(tracks, pd.DataFrame):
+        return set(tracks.columns)
+    for source in sources.find_sources(tracks):
+        with source.annotate_errors():
+            if trajectories.is_so6(source):
+                return set(trajectories.SO6_FIELDS)
+            return set() if source.is_json else set(tables.read_column_names(source, config))
+    return set()
 
 
 def read(tracks: pd.DataFrame | str, config: DataConfig) -> pd.DataFrame:
@@ -117,15 +131,6 @@ class SavedTable:
                     yield _parse_table(frame, self._config)
 
 
-def _read_column_names(tracks: pd.DataFrame | str, config: DataConfig) -> set[str]:
-    if isinstance(tracks, pd.DataFrame):
-        return set(tracks.columns)
-    for source in sources.find_sources(tracks):
-        with source.annotate_errors():
-            return set() if source.is_json else set(tables.read_column_names(source, config))
-    return set()
-
-
 def _parse_table(frame: pd.DataFrame, config: DataConfig) -> pd.DataFrame:
     is_snapshot = is_table(frame, config)
     kind, names, means = (
@@ -135,6 +140,7 @@ def _parse_table(frame: pd.DataFrame, config: DataConfig) -> pd.DataFrame:
     )
     has_means = config.minute_means or means[0] in frame
     names += means if has_means else ()
+    names += tuple(name for name in _TRAJECTORY_COLUMNS if name in frame and not is_snapshot)
     frame = frame.assign(**{name: np.nan for name in _OPTIONAL_COLUMNS if name not in frame})
     if missing := [name for name in names if name not in frame]:
         raise errors.InputError(
@@ -174,6 +180,8 @@ def _sort_rows(table: pd.DataFrame) -> pd.DataFrame:
         raise errors.InputError(
             f"The saved table has a duplicate flight at {table['time'][is_duplicate].iloc[0]}."
         )
+    if (name := interpolation.INTERPOLATED) in table:  # It is null in files that lack it.
+        table[name] = table[name].eq(True)
     return table
 
 
