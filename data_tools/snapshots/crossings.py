@@ -43,12 +43,14 @@ class Passages(NamedTuple):
         duration_s: `[E]` the duration. It exceeds 60 s if the reports are further apart.
         inside: `[E, S]` the sectors that contain the flight; at least one.
         recent: `[E, S]` those that contained it in the preceding `REENTRY_TOLERANCE_S`.
+        flight: `[E]` the `pd.util.hash_array` of the flight's name.
     """
 
     minute_index: np.ndarray
     duration_s: np.ndarray
     inside: sparse.csr_array
     recent: sparse.csr_array
+    flight: np.ndarray
 
     def count_entries(self, minute_count: int) -> np.ndarray:
         """Returns `[T, S]` the entries into each sector in each of `minute_count` minutes."""
@@ -75,7 +77,7 @@ class CrossingTracker:
         minute_index, minutes_s = pd.factorize(times.to_epoch_seconds(states["time"]))
         if not len(states):
             empty = sparse.csr_array((0, len(self._sectors)), dtype=bool)
-            return Passages(minute_index, np.zeros(0), empty, empty)
+            return Passages(minute_index, np.zeros(0), empty, empty, np.zeros(0, np.uint64))
         new_points = _extract_points(states, minute_index, minutes_s)
         if minutes_s[0] <= self._last_minute_s:
             self._last_points = new_points[:0]
@@ -122,6 +124,7 @@ class CrossingTracker:
                 "end_ms": end_ms,
             }
         )
+        points["flight"] = pd.util.hash_array(flight_names.to_numpy(object))[flight[order]]
         return _build_passages(points, new_intervals, intervals, len(self._sectors))
 
 
@@ -198,8 +201,10 @@ def _build_passages(
     column, start, end = all_intervals
     recent = flag_ranges(column, start + 1, end + REENTRY_TOLERANCE_S * _MS_PER_S + 1)
     row = np.flatnonzero(np.diff(inside.indptr))
-    minute_index = points["minute"][np.searchsorted(points["key"], bounds[row], side="right")]
-    order = np.argsort(minute_index, kind="stable")
-    row = row[order]
+    point = np.searchsorted(points["key"], bounds[row], side="right")
+    order = np.argsort(points["minute"][point], kind="stable")
+    row, point = row[order], point[order]
     duration_s = (bounds[row + 1] - bounds[row]) / _MS_PER_S
-    return Passages(minute_index[order], duration_s, inside[row], recent[row])
+    return Passages(
+        points["minute"][point], duration_s, inside[row], recent[row], points["flight"][point]
+    )

@@ -79,9 +79,16 @@ class SlidingWindow:
 
 
 def iter_snapshot_tables(
-    batches: Iterable[lines.Batch], config: DataConfig, wait_s: float, receipt: Receipt
+    batches: Iterable[lines.Batch],
+    config: DataConfig,
+    wait_s: float,
+    receipt: Receipt,
+    on_states: Callable[[pd.DataFrame], None] | None = None,
 ) -> Iterator[pd.DataFrame]:
-    """Yields a snapshot table whenever minutes of `batches` close, `wait_s` after their end."""
+    """Yields a snapshot table whenever minutes of `batches` close, `wait_s` after their end.
+
+    `on_states` receives each chunk of the state table before its snapshots are yielded.
+    """
     warned_names: set[str] = set()
 
     def warn_overflow(name: str, message: str) -> None:
@@ -93,6 +100,8 @@ def iter_snapshot_tables(
     stream_log = instructions.StreamLog()
     file_log = instructions.read(config) if config.instructions not in ("", STREAM) else None
     for states in iter_state_tables(batches, config, wait_s, receipt, stream_log.add_instructions):
+        if on_states:
+            on_states(states)
         for table in join.iter_tables(states):
             if config.instructions == STREAM:
                 yield stream_log.apply(table)
