@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from data_tools.annotations import votes
 from data_tools.config import DataConfig, format_flag
 from data_tools.io import sources
 from data_tools.readers import tables, times, values
@@ -50,11 +51,13 @@ class Ratings:
             minute that the ratings of this minute cover.
         num_levels: the size of the scale.
         receipt: match counts and inter-rater agreement.
+        agreement: the result of `votes.measure_agreement`.
     """
 
     table: pd.DataFrame
     num_levels: int
     receipt: Receipt
+    agreement: dict[str, float | None]
 
     def __str__(self) -> str:
         return str(self.receipt)
@@ -77,18 +80,24 @@ def read(config: DataConfig, table: pd.DataFrame) -> Ratings:
     if ratings.empty:
         raise errors.InputError(f"{config.ratings}: every level is blank.")
     ratings["level"], num_levels = _parse_scale(ratings["level"], config.num_levels)
+    ratings["rater"] = _number_anonymous_raters(ratings)
     copied_raters = _find_copied_raters(ratings)
     ratings = ratings[~ratings["rater"].isin(copied_raters)]
-    votes = _expand_votes(ratings, minutes, names)
-    unmatched = ratings.drop(votes["rating"].unique())
+    minute_votes = _expand_votes(ratings, minutes, names)
+    unmatched = ratings.drop(minute_votes["rating"].unique()).sort_values(["time_s", "name"])
     if len(unmatched) == len(ratings):
         raise errors.InputError(_describe_mismatch(ratings, minutes, config))
-    votes = votes.drop_duplicates(["minute", "rater"], keep="last")
-    levels, lines = _resolve_votes(votes)
+    minute_votes, contradiction_count = votes.select_latest(minute_votes)
+    levels, is_disputed = votes.resolve_levels(minute_votes)
+    if levels.empty:
+        raise errors.InputError(
+            f"{config.ratings}: the ratings of every minute disagree; add a third rater, and "
+            "give each rater one level for each time."
+        )
     rated = minutes.loc[levels.index].assign(level=levels.astype(int))
     for name, bound in (("first", "min"), ("last", "max")):
-        rating_minute = votes.groupby("rating")["minute"].transform(bound)
-        position = rating_minute.groupby(votes["minute"]).agg(bound)[rated.index]
+        rating_minute = minute_votes.groupby("rating")["minute"].transform(bound)
+        position = rating_minute.groupby(minute_votes["minute"]).agg(bound)[rated.index]
         rated[name] = minutes["time"].array[position.to_numpy()]
 
     receipt.add_note(
@@ -112,9 +121,22 @@ def read(config: DataConfig, table: pd.DataFrame) -> Ratings:
             "Ratings",
             f"{len(unmatched):,} match no minute with data, such as {format_names(examples)}",
         )
-    receipt.notes["Raters"] = lines
+    agreement = votes.measure_agreement(minute_votes)
+    receipt.add_note("Raters", votes.describe_agreement(agreement))
+    if agreement:
+        unresolved_count = len(is_disputed) - len(levels)
+        receipt.add_note(
+            "Raters",
+            f"{is_disputed.sum() - unresolved_count:,} disagreements settled by another rater, "
+            f"{unresolved_count:,} left out for want of one",
+        )
+    if contradiction_count:
+        receipt.add_note(
+            "Raters",
+            f"left out {contradiction_count:,} votes where one rater gave one time two levels",
+        )
     rated = rated.sort_values(["time", "sector"], ignore_index=True)
-    return Ratings(rated, num_levels, receipt)
+    return Ratings(rated, num_levels, receipt, agreement)
 
 
 def _read_rows(
@@ -165,10 +187,15 @@ def _read_rows(
     )
     if "rater" in selected:
         rater = values.parse_text(selected["rater"]).fillna("").str.lower()
-        return rows.assign(rater=rater, is_anonymous=False)
-    # Without a rater column, each file and each repeated timestamp is a separate rater.
-    repeat = rows.groupby(["time_s", "sector"], dropna=False).cumcount()
-    return rows.assign(rater=f"{source.name} " + repeat.astype("str"), is_anonymous=True)
+        return rows.assign(origin=rater, is_anonymous=False)
+    return rows.assign(origin=source.name, is_anonymous=True)
+
+
+def _number_anonymous_raters(ratings: pd.DataFrame) -> pd.Series:
+    """Returns the rater of each of `ratings`: without a name, each repeat of a time has its own."""
+    ordered = ratings.sort_values(["end_s", "level"])
+    repeat = ordered.groupby(["origin", "time_s", "sector"]).cumcount().astype("str")
+    return ratings["origin"].mask(ratings["is_anonymous"], ratings["origin"] + " " + repeat)
 
 
 def _parse_durations(selected: dict[str, pd.Series], decimal: str) -> tuple[str, np.ndarray]:
@@ -189,20 +216,25 @@ def _parse_durations(selected: dict[str, pd.Series], decimal: str) -> tuple[str,
 def _find_copied_raters(ratings: pd.DataFrame) -> list[str]:
     """Returns the anonymous raters whose `ratings` are a copy or an earlier export of another's."""
     keys = ratings[["time_s", "end_s", "sector", "level"]].fillna(-1)
-    rating_sets = {
-        (is_anonymous, rater): set(rows.itertuples(index=False, name=None))
-        for (is_anonymous, rater), rows in keys.groupby([ratings["is_anonymous"], ratings["rater"]])
-    }
-    originals: list[set] = []
+    by_rater = keys.groupby([ratings[name] for name in ("is_anonymous", "origin", "rater")])
+    rating_sets = {key: set(rows.itertuples(index=False, name=None)) for key, rows in by_rater}
+    # A file with two levels for one time has several raters, whose rows cannot be told apart.
+    level_counts = ratings.groupby(["origin", "time_s", "sector"])["level"].nunique()
+    has_several_raters = level_counts.groupby("origin").max() > 1
+    originals: list[tuple[str, set]] = []
     copied_raters = []
-    for (is_anonymous, rater), rows in sorted(rating_sets.items(), key=lambda item: -len(item[1])):
+    for (is_anonymous, origin, rater), rows in sorted(
+        rating_sets.items(), key=lambda item: -len(item[1])
+    ):
         is_large = len(rows) >= _MIN_COPIED_RATINGS
         if is_anonymous and any(
-            rows <= other if is_large else rows == other for other in originals
+            rows <= other if is_large else rows == other
+            for other_origin, other in originals
+            if other_origin != origin or not has_several_raters[origin]
         ):
             copied_raters.append(rater)
         else:
-            originals.append(rows)
+            originals.append((origin, rows))
     return copied_raters
 
 
@@ -243,11 +275,10 @@ def _parse_scale(cells: pd.Series, num_levels: int) -> tuple[np.ndarray, int]:
 
 
 def _expand_votes(ratings: pd.DataFrame, minutes: pd.DataFrame, names: pd.Index) -> pd.DataFrame:
-    """Returns a row for each rating and minute that it covers, in order of time.
+    """Returns a row for each rating and minute that it covers.
 
     An instant rates the minute that it falls in; an interval excludes its end.
     """
-    ratings = ratings.sort_values("time_s", kind="stable")
     keys = names.get_indexer(minutes["sector"]) + 1j * times.to_epoch_seconds(minutes["time"])
     start_s = ratings["time_s"].to_numpy() // units.SECONDS_PER_MINUTE
     start_s *= units.SECONDS_PER_MINUTE
@@ -255,43 +286,8 @@ def _expand_votes(ratings: pd.DataFrame, minutes: pd.DataFrame, names: pd.Index)
     sector = ratings["sector"].to_numpy()
     first, end = (np.searchsorted(keys, sector + 1j * s) for s in (start_s, end_s))
     rating, minute = states.expand_ranges(first, end - first)
-    votes = ratings[["level", "rater"]].iloc[rating].assign(minute=minute)
-    return votes.reset_index(names="rating")
-
-
-def _resolve_votes(votes: pd.DataFrame) -> tuple[pd.Series, list[str]]:
-    """Returns each minute's level, and receipt lines on inter-rater agreement.
-
-    In the HGRL paper two raters judge every sample, and a third resolves their
-    disagreements. The third is the rater with the fewest votes, or on a tie the
-    last in the file. With more than three raters the lower median is used.
-    """
-    raters = votes.groupby("rater")["rating"].agg(["size", "min"])
-    rater_order = raters.sort_values(["size", "min"], ascending=[False, True]).index
-    votes = votes.assign(rank=rater_order.get_indexer(votes["rater"]))
-    votes = votes.sort_values(["minute", "rank"])
-    by_minute = votes.groupby("minute")["level"]
-    count, last = by_minute.size(), by_minute.last()
-    if count.max() == 1:
-        return last, ["one for each minute, so their agreement is unknown"]
-    position = by_minute.cumcount()
-    first, second = (
-        votes[position == n].set_index("minute")["level"].reindex(count.index) for n in (0, 1)
-    )
-    is_disputed = second.notna() & (first != second)
-    median = by_minute.quantile(0.5, interpolation="lower")
-    levels = first.mask(is_disputed, last).mask(count > 3, median)
-    is_unresolved = is_disputed & (count == 2)
-    first, second = first[count > 1].to_numpy(), second[count > 1].to_numpy()
-    expected_mse = first.var() + second.var() + (first.mean() - second.mean()) ** 2
-    mse, agreement = np.mean((first - second) ** 2), np.mean(first == second)
-    kappa = f"{1 - mse / expected_mse:.2f}" if expected_mse else "undefined"
-    return levels[~is_unresolved], [
-        f"{len(rater_order)}; the first two agree on {agreement:.0%} of {len(first):,} "
-        f"shared sector-minutes (quadratic weighted kappa {kappa})",
-        f"{(is_disputed & ~is_unresolved).sum():,} disagreements settled by another rater, "
-        f"{is_unresolved.sum():,} left out for want of one",
-    ]
+    rows = ratings[["level", "rater", "origin", "time_s", "end_s"]].iloc[rating]
+    return rows.assign(minute=minute).reset_index(names="rating")
 
 
 def _describe_mismatch(ratings: pd.DataFrame, minutes: pd.DataFrame, config: DataConfig) -> str:

@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -69,7 +70,7 @@ def test_a_third_rater_resolves_disagreements(tmp_path):
     rated = read_ratings(tmp_path, "time,level,rater", *lines)
     assert get_levels(rated) == {0: 1, 1: 2, 2: 4, 4: 3}
     # Squared differences average 1/2, and 9/8 by chance: kappa is 5/9.
-    assert "50% of 4 shared sector-minutes (quadratic weighted kappa 0.56)" in str(rated)
+    assert "50.0% of 4 shared sector-minutes (MAE 0.500, quadratic weighted kappa 0.56)" in str(rated)
     assert "1 disagreements settled by another rater, 1 left out" in str(rated)
 
 
@@ -144,3 +145,40 @@ def test_a_duration_without_a_unit_is_listed_as_unused(tmp_path, cell):
 def test_a_negative_duration_is_refused(tmp_path):
     with pytest.raises(errors.InputError, match=r"'-3' \(duration_min.*within a day"):
         read_ratings(tmp_path, "time,level,duration_min", "@4,2,-3")
+
+
+def test_three_equal_raters_give_the_median_and_the_agreement_of_all_pairs(tmp_path):
+    votes = {"ann": "13", "bob": "23", "eve": "43"}
+    lines = [f"@{n},{levels[n]},{rater}" for rater, levels in votes.items() for n in (0, 1)]
+    rated = read_ratings(tmp_path, "time,level,rater", *lines)
+    assert get_levels(rated) == {0: 2, 1: 3}
+    # The pairs differ by 1, 3, 2 and three times by 0. Their MSE by chance is 3/2, 7/2 and 3/2.
+    expected = {"raters": 3, "samples": 2, "accuracy": 0.5, "mae": 1, "kappa": 1 - 14 / 13}
+    assert rated.agreement == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("header", ["time,end,level,rater", "time,end,level,remark"])
+@pytest.mark.parametrize("row_count", [12, 24, 48])
+def test_no_result_depends_on_the_order_of_the_rows(header, row_count, tmp_path):
+    rng = np.random.default_rng(row_count)
+    lines = [
+        f"@{rng.integers(6)},{rng.choice(['', '', '@6'])},{rng.integers(1, 5)},{rng.integers(3)}"
+        for _ in range(row_count)
+    ]
+    expected = read_ratings(tmp_path, header, *lines)
+    for reordered in (lines[::-1], rng.permutation(lines)):
+        rated = read_ratings(tmp_path, header, *reordered)
+        pd.testing.assert_frame_equal(rated.table, expected.table)
+        assert str(rated) == str(expected)
+
+
+def test_a_later_rating_replaces_an_earlier_and_a_contradiction_is_left_out(tmp_path):
+    lines = "@0:40,3,ann", "@0:10,1,ann", "@1,1,ann", "@1,2,ann", "@2,2,ann", "@2,2,ann"
+    rated = read_ratings(tmp_path, "time,level,rater", *lines)
+    assert get_levels(rated) == {0: 3, 2: 2}
+    assert "left out 1 votes" in str(rated)
+
+
+def test_a_majority_in_one_file_without_names_is_not_a_copy(tmp_path):
+    rated = read_ratings(tmp_path, "time,level", "@0,1", "@0,2", "@0,1", "@1,3", "@1,2", "@1,2")
+    assert get_levels(rated) == {0: 1, 1: 2}
