@@ -63,7 +63,8 @@ CREDITS = {
     "swiss": _OPENSKY_CREDIT,
     "paris": _OPENSKY_CREDIT,
     "usa": (
-        "adsb.lol, under the Open Database License (ODbL) 1.0. Its publisher interpolated across "
+        "adsb.lol, under the Open Database License (ODbL) 1.0, "
+        "https://opendatacommons.org/licenses/odbl/1-0/. Its publisher interpolated across "
         "gaps of up to 10 minutes without a flag, so a few reports depend on a later one"
     ),
 }

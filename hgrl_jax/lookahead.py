@@ -31,10 +31,11 @@ MAX_DISTANCE = 4.0
 
 def compute_pair_features(aircraft: geometry.Aircraft) -> jax.Array:
     """Returns `[..., N, N, 7]` the `PAIR_FEATURES` of `[..., N]` `aircraft`."""
-    return jnp.stack(_describe_pairs(geometry.compute_pairs(aircraft)), axis=-1)
+    return jnp.stack(describe_pairs(geometry.compute_pairs(aircraft)), axis=-1)
 
 
-def _describe_pairs(pair: geometry.Pairs) -> list[jax.Array]:
+def describe_pairs(pair: geometry.Pairs) -> list[jax.Array]:
+    """Returns the `PAIR_FEATURES` of `pair`, whose fields may have any shape."""
     cpa_time_s = jnp.minimum(geometry.compute_cpa_time_s(pair), density.LOOK_AHEAD_S)
     horizon_min = columns.HORIZON_S / units.SECONDS_PER_MINUTE
     ranges = (
@@ -52,11 +53,14 @@ def _describe_pairs(pair: geometry.Pairs) -> list[jax.Array]:
     ]
 
 
-def _compute_distance(
-    pair: geometry.Pairs, lateral_nm: jax.Array, vertical_ft: jax.Array
+def compute_distance(
+    pair: geometry.Pairs, lateral_nm: ArrayLike, vertical_ft: ArrayLike
 ) -> jax.Array:
-    """Returns the distance of `look_ahead_adjacency`; infinite from `MAX_DISTANCE` on."""
-    _, _, ahead_nm, gap_ft, closest_nm, cpa_time_s, _ = _describe_pairs(pair)
+    """Returns the distance of `look_ahead_adjacency` for `pair`; infinite from `MAX_DISTANCE` on.
+
+    `lateral_nm` and `vertical_ft` are the separation minima.
+    """
+    _, _, ahead_nm, gap_ft, closest_nm, cpa_time_s, _ = describe_pairs(pair)
     closest_nm = jnp.where(cpa_time_s > columns.HORIZON_S, closest_nm, ahead_nm)
     proximity = jnp.hypot(ahead_nm, gap_ft / units.FT_PER_NM) / (2 * lateral_nm)
     conflict = jnp.hypot(closest_nm / lateral_nm, gap_ft / vertical_ft)
@@ -86,7 +90,7 @@ def look_ahead_adjacency(
     """
     pair = geometry.compute_pairs(aircraft)
     minima = conflicts.broadcast_minima(pair.mask, separation_nm, separation_ft)
-    distance = _compute_distance(pair, *minima)
+    distance = compute_distance(pair, *minima)
     slots = pair.mask.shape[-1]
     _, nearest = jax.lax.top_k(-distance, min(max_degree, slots))
     is_selected = jnp.any(jax.nn.one_hot(nearest, slots, dtype=bool), axis=-2)
@@ -103,7 +107,7 @@ def _search_edges(
         states, lateral_nm, vertical_ft = snapshot
         return neighbors.find_nearest(
             states,
-            lambda pair: _compute_distance(pair, lateral_nm, vertical_ft),
+            lambda pair: compute_distance(pair, lateral_nm, vertical_ft),
             max_degree,
             2 * MAX_DISTANCE * lateral_nm,
             (columns.HORIZON_S, density.LOOK_AHEAD_S),
@@ -145,6 +149,6 @@ def look_ahead_graph(
         edge_list = packing.list_edges(adjacency, mask, mask.size * max_degree)
     states = jnp.stack(geometry.clear_padding(aircraft)[:-1]).reshape(len(aircraft) - 1, mask.size)
     differences = states[:, edge_list.senders] - states[:, edge_list.receivers]
-    edges = jnp.stack(_describe_pairs(geometry.Pairs._make([*differences, True])), axis=-1)
+    edges = jnp.stack(describe_pairs(geometry.Pairs._make([*differences, True])), axis=-1)
     nodes = conflicts.compute_node_features(aircraft) if nodes is None else nodes
     return packing.pack_graphs(nodes, mask, edge_list, edges)

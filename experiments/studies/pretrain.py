@@ -1,5 +1,6 @@
 """Pretrains the forecaster on a recording, and writes its weights to `forecaster.npz`."""
 
+import contextlib
 import dataclasses
 import hashlib
 import time
@@ -13,13 +14,14 @@ from experiments.datasets import digests
 from experiments.reports import page
 from experiments.runner import outputs, run_directory, settings
 from hgrl_jax import errors
+from hgrl_jax.forecasting import examples, network, pretraining, weights
 from hgrl_jax.forecasting import history as histories
-from hgrl_jax.forecasting import pretraining, weights
 from hgrl_jax.forecasting.settings import Settings
+from hgrl_jax.training import progress
 
-# The held-out region of `usa` is north and east of this latitude and longitude.
 # Training holds about 1 KB for each state.
 MAX_STATES = 4_000_000
+_CHECKPOINT = "checkpoint"
 
 # Crops imitate recordings of one region or one band of altitudes.
 _CROP_SIZE_DEG = (2.5, 4.0)
@@ -42,13 +44,13 @@ def build_recordings(states: pd.DataFrame, seed: int) -> list[histories.History]
     return recordings
 
 
-def _read_states(config: settings.Config, receipt: Receipt) -> pd.DataFrame:
+def read_states(config: settings.Config, receipt: Receipt) -> pd.DataFrame:
     """Returns the aircraft states of `config.data`, without the held-out region of `usa`."""
     data, parts = settings.get_data_config(config), []
     for states in pipeline.iter_state_tables(data, receipt):
         mask = states["flight"].notna()
         if data.tracks == "usa":
-            mask &= (states[["latitude", "longitude"]] < weights.HELD_OUT_CORNER).any(axis=1)
+            mask &= (states[["latitude", "longitude"]] < list(weights.HELD_OUT_CORNER)).any(axis=1)
         parts.append(states[mask])
         if sum(map(len, parts)) > MAX_STATES:
             raise errors.InputError(
@@ -58,28 +60,52 @@ def _read_states(config: settings.Config, receipt: Receipt) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
+def _train_network(
+    recordings: list[histories.History],
+    config: settings.Config,
+    directory: run_directory.RunDirectory,
+) -> pretraining.Progress:
+    """Trains on `recordings` from the checkpoint in `directory`, and returns the last one."""
+    options, stored = Settings(**config.pretraining), directory.load_result(_CHECKPOINT)
+    checkpoint = pretraining.Progress(**stored) if stored else None
+    if checkpoint and checkpoint.steps[-1] == options.steps:
+        return checkpoint
+    initial = weights.load_weights(options.initial_weights) if options.initial_weights else None
+    dataset = examples.build_examples(recordings, config.seed)
+    log_directory = str(directory.get_output_path("curves"))
+    with contextlib.closing(progress.LossWriter(log_directory)) as writer:
+        for latest in pretraining.train_network(dataset, options, config.seed, initial, checkpoint):
+            directory.save_result(_CHECKPOINT, latest._asdict())
+            step, (train_loss, validation_loss) = int(latest.steps[-1]), latest.losses[-1]
+            writer.write_losses(step, latest.losses[-1:])
+            print(
+                f"Step {step:,}: loss {train_loss:.3f}, held-out {validation_loss:.3f}", flush=True
+            )
+    return latest
+
+
 def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
     """Trains the network as `config.pretraining` specifies, and writes to `directory`."""
-    training_settings, receipt = Settings(**config.pretraining), Receipt()
-    recordings = build_recordings(_read_states(config, receipt), config.seed)
+    options, receipt = Settings(**config.pretraining), Receipt()
+    network.import_network(options.network)
+    credits = [samples.CREDITS.get(config.data.tracks, "")]
+    if options.initial_weights:
+        credits.append(weights.load_credit(options.initial_weights))
+    recordings = build_recordings(read_states(config, receipt), config.seed)
     fingerprint = hashlib.sha256(recordings[0].states.data).hexdigest()
-    inputs = digests.compute_input_digests([config.data.tracks])
+    inputs = digests.compute_input_digests([config.data.tracks, options.initial_weights])
     directory.check_fingerprint("states", fingerprint, inputs)
-    examples, losses = pretraining.build_examples(recordings, config.seed), []
-    for progress in pretraining.train_network(examples, training_settings, config.seed):
-        step, params, train_loss, validation_loss = progress
-        if not np.isfinite(train_loss):
-            raise errors.InputError("Training diverged. Reduce pretraining.learning_rate.")
-        losses.append({"step": step, "train_loss": train_loss, "validation_loss": validation_loss})
-        print(f"Step {step:,}: loss {train_loss:.3f}, held-out {validation_loss:.3f}", flush=True)
-    metrics = {"example_count": len(examples.rows), "cpu_s": round(time.process_time())}
+    result = _train_network(recordings, config, directory)
     weights.save_weights(
         directory.get_output_path("forecaster.npz"),
-        params,
-        settings=dataclasses.asdict(training_settings),
-        credit=samples.CREDITS.get(config.data.tracks, ""),
+        result.params | ({weights.NETWORK: options.network} if options.network else {}),
+        settings=dataclasses.asdict(options),
+        credit="\n".join(dict.fromkeys(filter(None, "\n".join(credits).splitlines()))),
     )
-    directory.write_json("metrics.json", metrics | {"losses": losses})
-    summary = f"Trained on {len(examples.rows):,} states. Pass forecaster.npz to forecast --model."
-    parts = [summary, pd.DataFrame(losses).round(3), page.Verbatim(str(receipt))]
+    losses = pd.DataFrame(result.losses, columns=["train_loss", "validation_loss"], dtype=float)
+    losses.insert(0, "step", result.steps)
+    metrics = {"state_count": len(recordings[0]), "cpu_s": round(time.process_time())}
+    directory.write_json("metrics.json", metrics | {"losses": losses.to_dict("records")})
+    summary = f"Trained on {len(recordings[0]):,} states. Pass forecaster.npz to forecast --model."
+    parts = [summary, losses.round(3), page.Verbatim(str(receipt))]
     outputs.write_report(directory, "Pretraining the forecaster", parts, [summary])

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hgrl_jax import density, units
+from hgrl_jax import density, lookahead, units
+from hgrl_jax.forecasting import conflict_edges, precedents
 from hgrl_jax.forecasting import history as histories
-from hgrl_jax.forecasting import precedents
 
 _LAG_COUNT = len(precedents.PRECEDENT_LAGS_MIN)
 _FIXED_COUNT = 1 + _LAG_COUNT + len(precedents.PRECEDENT_LEADS_MIN)
@@ -23,7 +23,7 @@ type TracedNeighborhoods = Any
 
 
 class Features(NamedTuple):
-    """The inputs for `N` aircraft, `K` precedents each, and `H` horizons.
+    """The inputs for `N` aircraft, `K` precedents and `J` conflict edges each, and `H` horizons.
 
     Attributes:
         nodes: `[N, F]` features of each aircraft.
@@ -36,6 +36,8 @@ class Features(NamedTuple):
         level: `[N, H, 5]` the motion of straight and level flight.
         climb_ft: `[N, H]` the altitude change at the present vertical rate.
         horizons_min: `[N, H]` the horizons.
+        conflicts: `[N, J, F]` features of each conflict edge.
+        conflict_mask: `[N, J]` whether the edge exists.
     """
 
     nodes: jax.Array
@@ -48,6 +50,8 @@ class Features(NamedTuple):
     level: jax.Array
     climb_ft: jax.Array
     horizons_min: jax.Array
+    conflicts: jax.Array
+    conflict_mask: jax.Array
 
 
 def wrap_degrees(angle_deg: jax.Array) -> jax.Array:
@@ -60,11 +64,7 @@ def compute_motion(reference: jax.Array, states: jax.Array) -> jax.Array:
     # Components are separate arrays, because XLA vectorises a last axis of 3 poorly.
     old, new = jnp.unstack(reference, axis=-1), jnp.unstack(states, axis=-1)
     position, forward = old[histories.POSITION], old[histories.DIRECTION]
-    right = [
-        (forward[i - 2] * position[i - 1] - forward[i - 1] * position[i - 2])
-        / histories.EARTH_RADIUS_NM
-        for i in range(3)
-    ]
+    right = conflict_edges.compute_right_axis(list(old))
     offset = [b - a for a, b in zip(position, new[histories.POSITION], strict=True)]
     along_nm, cross_nm, cosine, sine = (
         sum(a * b for a, b in zip(vector, axis, strict=True))
@@ -135,6 +135,38 @@ def _compute_node_features(inputs: TracedNeighborhoods, past_motion: jax.Array) 
     )
 
 
+def _compute_conflict_features(inputs: TracedNeighborhoods) -> jax.Array:
+    now, other, past = inputs.aircraft[:, :1], inputs.traffic[:, :, 0], inputs.traffic[:, :, 1:]
+    pair = conflict_edges.compute_pairs(now, other, inputs.traffic_mask[..., 0])
+    range_nm, _, ahead_nm, _, closest_nm, time_s, speed_kt = lookahead.describe_pairs(pair)
+    gap_ft, hours = pair.dz_ft + pair.dvz_fpm * time_s / 60, time_s / units.SECONDS_PER_HOUR
+    along_nm, cross_nm = pair.dx_nm + hours * pair.dvx_kt, pair.dy_nm + hours * pair.dvy_kt
+    signed = [
+        pair.dx_nm / 2,
+        pair.dy_nm / 2,
+        pair.dvx_kt / 20,
+        pair.dvy_kt / 20,
+        along_nm,
+        cross_nm,
+    ]
+    signed += [pair.dz_ft / 300, gap_ft / 300, pair.dvz_fpm / 200, range_nm / 5, ahead_nm / 5]
+    # Soft indicators of a loss of separation, which a dense layer would learn slowly.
+    lateral = 1 / (1 + (closest_nm / 6) ** 4)
+    verticals = [1 / (1 + (gap / 700) ** 4) for gap in (pair.dz_ft, gap_ft)]
+    is_crossing = pair.dz_ft * gap_ft < 0
+    lags_min = -jnp.array([[precedents.TRAFFIC_LAGS_MIN]], float)
+    deviation = compute_motion(other[:, :, None], past)
+    deviation -= _compute_level_motion(other[:, :, None], lags_min)
+    return _join_features(
+        list(map(_compress_values, signed)),
+        [closest_nm / 10, time_s / 200, time_s > 0, speed_kt / 400, _encode_rate(other)],
+        [(other[..., histories.SPEED] - now[..., histories.SPEED]) / 100, is_crossing],
+        [lateral, *verticals, *(2 * lateral * vertical for vertical in verticals)],
+        _flatten_steps(_encode_motion(deviation, lags_min), inputs.traffic_mask[..., 1:]),
+        inputs.traffic_mask[..., 1:],
+    )
+
+
 def compute_features(inputs: TracedNeighborhoods) -> Features:
     """Returns the network's features for `inputs`."""
     now, paths, mask = inputs.aircraft[:, 0], inputs.precedents, inputs.precedent_mask
@@ -195,4 +227,6 @@ def compute_features(inputs: TracedNeighborhoods) -> Features:
         level,
         jnp.clip(climb_ft, -now[:, None, histories.ALTITUDE], 15_000),
         horizons_min,
+        _compute_conflict_features(inputs),
+        inputs.traffic_mask[..., 0],
     )

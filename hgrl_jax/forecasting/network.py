@@ -1,10 +1,14 @@
-"""The forecasting network: each aircraft attends to its precedents."""
+"""The forecasting network: each aircraft attends to its precedents and its conflicts."""
+
+import importlib
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from hgrl_jax.forecasting import features, mixture, precedents
+from hgrl_jax import errors
+from hgrl_jax.forecasting import features, mixture, precedents, weights
 from hgrl_jax.layers import matmul, sparsemax
 
 # For each component: a weight, 5 gates, 5 shifts, 5 scales, the hold, and 3 changes.
@@ -76,12 +80,16 @@ class ForecastNetwork(nn.Module):
         edge_width: the width of the layers that run once for each precedent.
         head_count: the number of sparsemax attention heads.
         free_count: the number of mixture components that follow no precedent.
+        conflict_width: the width of the layers that run once for each conflict edge.
+        block_count: the number of residual blocks after both kinds of edge.
     """
 
     node_width: int = 160
     edge_width: int = 64
     head_count: int = 4
     free_count: int = 6
+    conflict_width: int = 48
+    block_count: int = 2
 
     @nn.compact
     def __call__(self, inputs: features.Features) -> mixture.Mixture:
@@ -102,6 +110,11 @@ class ForecastNetwork(nn.Module):
         node += project_node("messages", jnp.concatenate([messages, edge_fraction], axis=-1))
         node += project_node("node_3", nn.silu(project_node("node_2", nn.silu(node))), 0.5)
         node = nn.LayerNorm(name="norm")(node)
+        # Layers that format 1 lacks are residuals whose last kernel starts at 0.
+        node += project_node("conflict_messages", self._attend_to_conflicts(inputs, node), 0.0)
+        for block in range(self.block_count):
+            hidden = _Dense(3 * self.node_width // 2, name=f"block_{block}_0")(node)
+            node += project_node(f"block_{block}_1", nn.silu(hidden), 0.0)
 
         horizons = _encode_horizons(inputs.horizons_min)
         state = nn.silu(node[:, None] + project_node("horizon", horizons))
@@ -115,8 +128,50 @@ class ForecastNetwork(nn.Module):
         )
         state = nn.silu(project_node("state", jnp.concatenate([state, pooled[:, :, 0]], axis=-1)))
         free = _Dense(self.free_count * _OUTPUT_SIZE + 1, 0.1, name="free_components")(state)
+        # `state` has pooled the outcomes, so this layer can compare each with the others.
+        comparison = nn.relu(
+            _Dense(self.edge_width // 2, name="comparison")(outcome)
+            + _Dense(self.edge_width // 2, name="comparison_context")(state)[:, :, None]
+        )
         outputs = [
-            _Dense(_OUTPUT_SIZE, 0.02, name="precedent_components")(outcome),
+            _Dense(_OUTPUT_SIZE, 0.02, name="precedent_components")(outcome)
+            + _Dense(_OUTPUT_SIZE, 0.0, name="comparison_components")(comparison),
             free[..., 1:].reshape(*state.shape[:2], self.free_count, _OUTPUT_SIZE),
         ]
         return _build_mixture(inputs, jnp.concatenate(outputs, axis=2), 2 + 2 * free[..., 0])
+
+    def _attend_to_conflicts(self, inputs: features.Features, node: jax.Array) -> jax.Array:
+        """Returns `[N, F]` the messages of the conflict edges; 0 for a `node` without any."""
+        width, mask = self.conflict_width, inputs.conflict_mask
+        query = _Dense(width, 0.5, name="conflict_query")(node)
+        edge = nn.relu(_Dense(width, 2.0, name="conflict_0")(inputs.conflicts) + query[:, None])
+        edge = nn.relu(_Dense(width, 2.0, name="conflict_1")(edge))
+        scores = _Dense(2, 0.05, name="conflict_scores")(edge)
+        attention = sparsemax.sparsemax(0.3 * scores.mT, mask[:, None])
+        # Attention sums to 1, so a further head adds the edges, which preserves their count.
+        attention = jnp.concatenate([attention, mask[:, None] / mask.shape[1]], axis=1)
+        return matmul.matmul(attention, edge).reshape(len(node), -1)
+
+
+def split_weights(params: Any) -> tuple[Any, Any]:
+    """Returns the network that `params`, from `weights.load_weights`, name, and its variables."""
+    return import_network(str(params.get(weights.NETWORK, ""))), {"params": params["params"]}
+
+
+def import_network(path: str) -> Any:
+    """Returns an instance of the Flax module class at the import `path`; "" is the default."""
+    if not path:
+        return ForecastNetwork()
+    module_name, _, attribute = path.rpartition(".")
+    if not module_name or not all(map(str.isidentifier, path.split("."))):
+        raise errors.InputError(f"network is {path!r}; use an import path such as my_module.Net.")
+    try:
+        definition = getattr(importlib.import_module(module_name), attribute, None)
+    except ModuleNotFoundError as error:
+        raise errors.InputError(
+            f"The network {path} needs the module {error.name!r}. Run from the module's "
+            "directory, add that to PYTHONPATH, or install the module."
+        ) from None
+    if not (isinstance(definition, type) and issubclass(definition, nn.Module)):
+        raise errors.InputError(f"{module_name} defines no Flax module class {attribute}.")
+    return definition()

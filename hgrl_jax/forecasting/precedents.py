@@ -4,8 +4,7 @@ Two k-d trees cover disjoint periods. Both periods end at multiples of a fixed i
 since 1970, so a result does not depend on how the input was split into chunks.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import spatial
@@ -19,6 +18,7 @@ OLD_COUNT, RECENT_COUNT = 12, 6
 AIRCRAFT_LAGS_MIN = (1, 2, 3, 4, 8, 20)
 PRECEDENT_LAGS_MIN = (2, 8, 20)
 PRECEDENT_LEADS_MIN = (2, 5, 15, 30)
+TRAFFIC_LAGS_MIN = (2, 8)
 # The limits of the searched history, which bound memory.
 MAX_HISTORY_MIN, MAX_HISTORY_ROWS = 24 * 60, 1_500_000
 RECENT_INTERVAL_MIN, _OLD_INTERVAL_MIN = 5, 15
@@ -42,6 +42,9 @@ class Neighborhoods(NamedTuple):
         age_min: `[N, K]` the age of each precedent.
         has_operator: `[N]` whether the callsign names an operator.
         same_operator: `[N, K]` whether the precedent has that operator.
+        traffic: `[N, J, 1 + lags, STATE_SIZE]` the sender of each conflict edge, now and at
+            `TRAFFIC_LAGS_MIN`.
+        traffic_mask: `[N, J, 1 + lags]` whether each of those exists.
         horizons_min: `[N, H]` the horizons to predict.
     """
 
@@ -52,6 +55,8 @@ class Neighborhoods(NamedTuple):
     age_min: np.ndarray
     has_operator: np.ndarray
     same_operator: np.ndarray
+    traffic: np.ndarray
+    traffic_mask: np.ndarray
     horizons_min: np.ndarray
 
 
@@ -137,41 +142,46 @@ class PrecedentFinder:
 
 
 def gather_neighborhoods(
-    history: History,
-    rows: np.ndarray,
-    precedent_rows: np.ndarray,
-    horizons_min: np.ndarray,
-    find_rows: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+    history: Any, rows: Any, precedent_rows: Any, conflict_rows: Any, horizons_min: Any
 ) -> Neighborhoods:
     """Returns the network's inputs. No state later than an aircraft's own is included.
 
     Args:
-        history: the recording.
+        history: a `History`; or, with JAX arrays throughout, `examples.Examples`.
         rows: `[N]` the aircraft to forecast.
         precedent_rows: `[N, K]` from `PrecedentFinder.find_precedents`.
+        conflict_rows: `[N, J]` from `conflict_edges.find_conflicts`.
         horizons_min: `[H]` or `[N, H]` whole minutes up to `MAX_HORIZON_MIN`.
-        find_rows: a faster equivalent of `history.find_rows`, if there is one.
     """
-    find_rows = find_rows or history.find_rows
-    horizons_min = np.broadcast_to(horizons_min, (len(rows), np.shape(horizons_min)[-1]))
-    aircraft_rows = find_rows(rows[:, None], -np.array((0, *AIRCRAFT_LAGS_MIN)))
-    fixed_min = (0, *(-lag for lag in PRECEDENT_LAGS_MIN), *PRECEDENT_LEADS_MIN)
-    offsets_min = np.hstack([np.tile(fixed_min, (len(rows), 1)), horizons_min])[:, None]
+    xp = rows.__array_namespace__()
+
+    def gather_states(found: Any, mask: Any) -> Any:
+        # Masked entries repeat the aircraft's own state, which keeps all features finite.
+        own_rows = rows.reshape(-1, *[1] * (found.ndim - 1))
+        return history.states.take(xp.where(mask, found, own_rows), axis=0, mode="clip")
+
+    horizons_min = xp.broadcast_to(horizons_min, (len(rows), horizons_min.shape[-1]))
+    aircraft_rows = history.find_rows(rows[:, None], -xp.asarray([(0, *AIRCRAFT_LAGS_MIN)]))
+    fixed_min = xp.asarray((0, *(-lag for lag in PRECEDENT_LAGS_MIN), *PRECEDENT_LEADS_MIN))
+    offsets_min = xp.hstack([xp.tile(fixed_min, (len(rows), 1)), horizons_min])[:, None]
     has_precedent = precedent_rows >= 0
-    age_min = (history.get_minutes(rows)[:, None] - history.get_minutes(precedent_rows)) * (
-        has_precedent
-    )
-    path_rows = find_rows(precedent_rows[..., None], offsets_min)
+    age_min = history.get_minutes(rows)[:, None] - history.get_minutes(precedent_rows)
+    age_min *= has_precedent
+    path_rows = history.find_rows(precedent_rows[..., None], offsets_min)
     mask = has_precedent[..., None] & (path_rows >= 0) & (offsets_min <= age_min[..., None])
-    operators = history.operators[rows, None]
-    # Masked entries repeat the aircraft's own state, which keeps all features finite.
+    traffic_lags_min = xp.asarray([[(0, *TRAFFIC_LAGS_MIN)]])
+    traffic_rows = history.find_rows(conflict_rows[..., None], -traffic_lags_min)
+    traffic_mask = (conflict_rows[..., None] >= 0) & (traffic_rows >= 0)
+    operators = history.operators[rows][:, None]
     return Neighborhoods(
-        history.states.take(np.where(aircraft_rows >= 0, aircraft_rows, rows[:, None]), axis=0),
+        gather_states(aircraft_rows, aircraft_rows >= 0),
         aircraft_rows >= 0,
-        history.states.take(np.where(mask, path_rows, rows[:, None, None]), axis=0),
+        gather_states(path_rows, mask),
         mask,
         age_min.astype(np.float32),
         operators[:, 0] > 0,
         has_precedent & (operators > 0) & (history.operators[precedent_rows] == operators),
+        gather_states(traffic_rows, traffic_mask),
+        traffic_mask,
         horizons_min.astype(np.int32),
     )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hgrl_jax import density
-from hgrl_jax.forecasting import features, mixture, network, precedents
+from hgrl_jax.forecasting import conflict_edges, features, mixture, network, precedents
 from hgrl_jax.forecasting import history as histories
 from hgrl_jax.forecasting.history import History
 
@@ -90,12 +90,13 @@ class NetworkPredictor:
         found = np.full((len(rows), precedents.OLD_COUNT + precedents.RECENT_COUNT), -1)
         if self._finder:
             found = self._finder.find_precedents(history, rows)
+        senders = conflict_edges.find_conflicts(history, rows)
         seeds = np.column_stack([history.get_flights(rows), history.get_minutes(rows)])
         results = []
         for start in range(0, len(rows), _BATCH_SIZE):
             batch = np.minimum(start + np.arange(_BATCH_SIZE), len(rows) - 1)
             inputs = precedents.gather_neighborhoods(
-                history, rows[batch], found[batch], horizons_min
+                history, rows[batch], found[batch], senders[batch], horizons_min
             )
             results.append(_sample_batch(self._params, inputs, seeds[batch].astype(np.uint32)))
         return tuple(np.concatenate(parts)[: len(rows)] for parts in zip(*results, strict=True))

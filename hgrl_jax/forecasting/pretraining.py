@@ -1,171 +1,148 @@
-"""Trains the forecasting network by maximum likelihood on recorded traffic."""
+"""Trains a forecasting network on recorded traffic, with the loop of `hgrl_jax.training`."""
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
-from hgrl_jax import density, errors
-from hgrl_jax.forecasting import features, mixture, network, precedents
-from hgrl_jax.forecasting import history as histories
-from hgrl_jax.forecasting.history import History
+from hgrl_jax import errors
+from hgrl_jax.forecasting import mixture, network
+from hgrl_jax.forecasting.examples import Batch, Examples
 from hgrl_jax.forecasting.settings import Settings
+from hgrl_jax.training import loop, optimizers, sharding
 
-# Each example is trained on one horizon from each group.
-_HORIZON_GROUPS_MIN = ((1, 2, 2, 2, 2, 3), (4, 5, 5, 5, *range(6, 11)), tuple(range(11, 31)))
-_MAX_LAG_MIN = max(precedents.AIRCRAFT_LAGS_MIN)
-# Slow, low traffic is common and matters little to sector load, so it is subsampled.
-_SLOW_KT, _SLOW_FRACTION = 180.0, 0.3
-_VALIDATION_MODULUS, _VALIDATION_BATCH_COUNT = 32, 20
-_REPORT_COUNT = 25
-
-
-class Examples(NamedTuple):
-    """The states of several recordings, and the `S` of them that are examples.
-
-    Attributes:
-        history: the concatenated recordings. Its keys are not sorted, so use `links`.
-        links: `[R, offsets]` `History.find_rows` from `-_MAX_LAG_MIN` to the longest horizon.
-        rows: `[S]` the examples.
-        precedent_rows: `[S, K]` their precedents.
-        remaining_min: `[S]` the time from each to the end of its recording.
-    """
-
-    history: History
-    links: np.ndarray
-    rows: np.ndarray
-    precedent_rows: np.ndarray
-    remaining_min: np.ndarray
+# A run is split into this many epochs of random draws, each of which ends in a checkpoint.
+_EPOCH_COUNT = 25
+_VALIDATION_SIZE = 16_384
+_CPU_CHUNK_SIZE = 128
 
 
 class Progress(NamedTuple):
-    """The weights after `step` steps, and the mean losses of training and held-out flights."""
+    """A checkpoint.
 
-    step: int
+    Attributes:
+        steps: `[E]` the step at the end of each epoch so far.
+        losses: `[E, 2]` the mean losses of training and validation flights.
+        state: the leaves of the `loop.TrainState`, by index.
+        params: the network's variables in the epoch of the lowest validation loss.
+    """
+
+    steps: np.ndarray
+    losses: np.ndarray
+    state: dict[str, np.ndarray]
     params: Any
-    train_loss: float
-    validation_loss: float
 
 
-def build_examples(recordings: Sequence[History], seed: int = 0) -> Examples:
-    """Finds the precedents within each of `recordings`; `seed` subsamples slow traffic."""
+class Objective(nn.Module):
+    """The loss of `network`, as a `loop.Network`. The weights are those of `Settings`."""
+
+    network: nn.Module
+    median_weight: float
+    maneuver_weight: float
+
+    def apply_padded(self, batch: Batch) -> mixture.Mixture:
+        """Returns the prediction for `batch`."""
+        return self.network(batch.inputs)
+
+    def loss(self, batch: Batch, targets: Any) -> jax.Array:
+        """Returns `[N]` the losses of `batch`, which holds its own `targets`."""
+        predicted = self.apply_padded(batch)
+        losses = mixture.compute_loss(predicted, batch.motion, batch.changes, batch.is_tracked)
+        # The likelihood is logarithmic in the error, so alone it neglects the large errors.
+        error_nm = mixture.compute_distance_nm(mixture.compute_median(predicted), batch.motion)
+        extra = self.median_weight * error_nm / (0.25 * batch.inputs.horizons_min**1.3)
+        extra += self.maneuver_weight * mixture.compute_maneuver_loss(predicted, batch.motion)
+        return jnp.mean(batch.weights * (losses + batch.is_tracked * extra), axis=1)
+
+
+def _make_plan(batch_size: int) -> sharding.ShardingPlan:
+    devices = np.array([jax.devices()])
+    chunk_size = min(_CPU_CHUNK_SIZE, -(-batch_size // devices.size))
+    mesh = jax.sharding.Mesh(devices, (sharding.TRIALS, sharding.GRAPHS))
+    return sharding.ShardingPlan((1,), mesh, chunk_size * sharding.is_cpu(devices[0, 0]))
+
+
+def _draw_indices(mask: np.ndarray, seed: list[int], shape: tuple[int, int]) -> np.ndarray:
+    """Returns draws of the examples in `mask`; see `Examples`."""
     generator = np.random.default_rng(seed)
-    offsets_min = range(-_MAX_LAG_MIN, precedents.MAX_HORIZON_MIN + 1)
-    parts, first_row = [], 0
-    for history in filter(len, recordings):
-        all_rows = np.arange(len(history))
-        links = np.empty((len(history), len(offsets_min)), np.int32)
-        for column, offset_min in enumerate(offsets_min):
-            links[:, column] = history.find_rows(all_rows, np.array(offset_min))
-        remaining_min = history.get_minutes(-1) - history.get_minutes()
-        is_example = history.states[:, histories.SPEED] >= _SLOW_KT
-        is_example |= generator.random(len(history)) < _SLOW_FRACTION
-        rows = np.flatnonzero(is_example & (remaining_min > 0))
-        found = precedents.PrecedentFinder().find_precedents(history, rows).astype(np.int32)
-        for indices in (links, found):
-            np.add(indices, first_row, out=indices, where=indices >= 0)
-        parts.append((links, rows + first_row, found, remaining_min[rows]))
-        first_row += len(history)
-    if not sum(len(part[1]) for part in parts):
-        raise errors.InputError("The tracks have no aircraft to train on; use a longer recording.")
-    return Examples(History.concatenate(recordings), *map(np.concatenate, zip(*parts, strict=True)))
+    examples = np.resize(generator.permutation(np.flatnonzero(mask)), shape)
+    offsets = len(mask) * generator.integers(2**31 // len(mask), size=shape)
+    return (examples + offsets).astype(np.int32)
 
 
-def _sample_batch(
+def _merge_params(random: Any, initial: Any) -> Any:
+    """Returns `initial`, except for its all-zero arrays, such as those that a migration added."""
+    if jax.tree.map(lambda leaf: leaf.shape[1:], random) != jax.tree.map(np.shape, initial):
+        raise errors.InputError(
+            "pretraining.initial_weights are those of another network than pretraining.network."
+        )
+    return jax.tree.map(lambda old, new: new[None] if new.any() else old, random, initial)
+
+
+def train_network(
     examples: Examples,
-    precedent_dropout: float,
-    generator: np.random.Generator,
-    candidates: np.ndarray,
-    size: int,
-) -> tuple:
-    """Returns augmented inputs, the later states, whether they exist, and the loss mask."""
-    index = candidates[generator.integers(len(candidates), size=size)]
-    rows, precedent_rows = examples.rows[index], examples.precedent_rows[index]
-    horizons_min = np.column_stack([generator.choice(h, size) for h in _HORIZON_GROUPS_MIN])
-    dropout = np.maximum(generator.uniform(-1.0, 0.6, (size, 1)), 0)
-    dropout[generator.random(size) < precedent_dropout] = 1
-    precedent_rows[generator.random(precedent_rows.shape) < dropout] = -1
+    settings: Settings,
+    seed: int = 0,
+    initial_params: Any = None,
+    checkpoint: Progress | None = None,
+) -> Iterator[Progress]:
+    """Trains on `examples` with `settings` and `seed`, and yields a checkpoint after each epoch.
 
-    def find_rows(rows: np.ndarray, offsets_min: np.ndarray) -> np.ndarray:
-        width = np.int64(examples.links.shape[1])
-        return examples.links.take(rows * width + (offsets_min + _MAX_LAG_MIN))
-
-    inputs = precedents.gather_neighborhoods(
-        examples.history, rows, precedent_rows, horizons_min, find_rows
-    )
-    has_callsign = generator.random(size) > 0.1
-    inputs = inputs._replace(
-        has_operator=inputs.has_operator & has_callsign,
-        same_operator=inputs.same_operator & has_callsign[:, None],
-    )
-    later_rows = find_rows(rows[:, None], horizons_min)
-    later = examples.history.states[later_rows]
-    # Reflecting half of the batch in the equator swaps left and right turns.
-    for states in (inputs.aircraft, inputs.precedents, later):
-        states[: size // 2, ..., 2:6:3] *= -1
-    return inputs, later, later_rows >= 0, horizons_min <= examples.remaining_min[index, None]
-
-
-@jax.jit
-def _prepare_batch(batch: tuple) -> tuple:
-    inputs, later, is_tracked, mask = batch
-    motion = features.compute_motion(inputs.aircraft[:, :1], later)
-    changes = jnp.abs(later[..., histories.CHANGES]) > jnp.array([[density.CHANGE_LIMITS]])
-    return features.compute_features(inputs), (motion, changes, is_tracked), mask
-
-
-@jax.jit
-def _compute_batch_loss(params: Any, batch: tuple) -> jax.Array:
-    inputs, targets, mask = batch
-    predicted: Any = network.ForecastNetwork().apply(params, inputs)
-    losses = mixture.compute_loss(predicted, *targets)
-    return jnp.sum(losses, where=mask) / jnp.maximum(mask.sum(), 1)
-
-
-def _make_optimizer(settings: Settings) -> optax.GradientTransformation:
-    warmup_steps = settings.steps // 50
-    schedule = optax.join_schedules(
-        [
-            optax.linear_schedule(0.0, settings.learning_rate, max(warmup_steps, 1)),
-            optax.linear_schedule(settings.learning_rate, 0.0, settings.steps - warmup_steps),
-        ],
-        [warmup_steps],
-    )
-    adam = optax.adamw(schedule, b2=0.99, weight_decay=settings.weight_decay)
-    return optax.chain(optax.clip_by_global_norm(5.0), adam)
-
-
-def train_network(examples: Examples, settings: Settings, seed: int = 0) -> Iterator[Progress]:
-    """Trains on `examples` with `settings` and `seed`; yields the progress until the end."""
-    is_validation = examples.history.get_flights(examples.rows) % _VALIDATION_MODULUS == 0
+    `initial_params` are variables to fine-tune, and `checkpoint` is that of a run to resume.
+    """
+    is_validation = examples.is_validation
     if is_validation.all() or not is_validation.any():
         raise errors.InputError("The tracks have too few flights to train on; use several hundred.")
-    generator = np.random.default_rng(seed)
-    sample_batch = functools.partial(_sample_batch, examples, settings.precedent_dropout, generator)
-    train_index, validation_index = np.flatnonzero(~is_validation), np.flatnonzero(is_validation)
-    validation = [
-        _prepare_batch(sample_batch(validation_index, 128)) for _ in range(_VALIDATION_BATCH_COUNT)
-    ]
-    optimizer = _make_optimizer(settings)
-    params = jax.jit(network.ForecastNetwork().init)(jax.random.key(seed), validation[0][0])
-    optimizer_state = optimizer.init(params)
+    template, literals = optimizers.extract_literals(settings.optimizer)
+    objective = Objective(
+        network.import_network(settings.network), settings.median_weight, settings.maneuver_weight
+    )
+    plan = _make_plan(settings.batch_size)
+    setup = loop.Setup(objective, plan, template, 0.0, 1)
+    shape = -(-settings.steps // _EPOCH_COUNT), settings.batch_size
+    epoch_count = -(-settings.steps // shape[0])
+    validation_shape = min(-(-_VALIDATION_SIZE // shape[1]), shape[0]), shape[1]
+    validation = _draw_indices(is_validation, [seed], validation_shape)
+    values = settings.learning_rate, settings.weight_decay, literals
+    hyperparameters = optimizers.Hyperparameters._make(np.asarray(v, np.float32) for v in values)
+    dataset = plan.replicate_tree(examples._replace(precedent_dropout=settings.precedent_dropout))
 
-    @jax.jit
-    def update_params(params: Any, optimizer_state: Any, batch: tuple) -> tuple:
-        loss, gradients = jax.value_and_grad(_compute_batch_loss)(params, batch)
-        updates, optimizer_state = optimizer.update(gradients, optimizer_state, params)
-        return optax.apply_updates(params, updates), optimizer_state, loss
+    def shard_trial(tree: Any) -> Any:
+        return plan.shard_trials(jax.tree.map(lambda leaf: np.asarray(leaf)[None], tree))
 
-    losses = []
-    for step in range(1, settings.steps + 1):
-        batch = _prepare_batch(sample_batch(train_index, settings.batch_size))
-        params, optimizer_state, loss = update_params(params, optimizer_state, batch)
-        losses.append(float(loss))
-        if step == settings.steps or step % max(settings.steps // _REPORT_COUNT, 1) == 0:
-            validation_loss = np.mean([_compute_batch_loss(params, b) for b in validation])
-            yield Progress(step, params, float(np.mean(losses)), float(validation_loss))
-            losses = []
+    def build_inputs(epoch: int) -> loop.TrialInputs:
+        train = _draw_indices(~is_validation, [seed, epoch + 1], shape)
+        train[settings.steps - epoch * shape[0] :] = -1
+        data = loop.TrainingData({}, {}, train, validation)
+        return shard_trial(loop.TrialInputs(data, hyperparameters, epoch_count, epoch_count))
+
+    key = shard_trial(jax.random.key_data(jax.random.key(seed)))
+    state = loop.init_states(setup, dataset, build_inputs(0), key)
+    losses = np.zeros((0, 2), np.float32)
+    if checkpoint:
+        leaves = [checkpoint.state[str(i)] for i in range(len(checkpoint.state))]
+        state = plan.shard_trials(jax.tree.unflatten(jax.tree.structure(state), leaves))
+        losses = checkpoint.losses
+    elif initial_params:
+        random = plan.gather_to_host(state.weights.params)
+        params = plan.shard_trials(_merge_params(random, {"network": initial_params["params"]}))
+        state = state._replace(weights=state.weights._replace(params=params))
+    for epoch in range(len(losses), epoch_count):
+        fractions = (epoch * shape[0] + np.arange(shape[0]) + 0.5) / settings.steps
+        rates = np.interp(fractions[None], [0, 0.02, 1], [0, settings.learning_rate, 0])
+        state, epoch_losses = loop.run_epochs(
+            setup, dataset, build_inputs(epoch), state, shard_trial(rates)
+        )
+        host_state, epoch_losses = plan.gather_to_host((state, epoch_losses))
+        losses = np.concatenate([losses, epoch_losses[0]])
+        if not np.isfinite(losses).all():
+            raise errors.InputError("Training diverged. Reduce pretraining.learning_rate.")
+        yield Progress(
+            np.minimum(shape[0] * np.arange(1, len(losses) + 1), settings.steps),
+            losses,
+            {str(i): leaf for i, leaf in enumerate(jax.tree.leaves(host_state))},
+            {"params": jax.tree.map(lambda leaf: leaf[0], host_state.best_params["network"])},
+        )

@@ -3,11 +3,15 @@
 import pathlib
 from typing import Any
 
+import numpy as np
+
 from hgrl_jax import errors
 from hgrl_jax.io import atomic, npz
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PRETRAINED = "pretrained"
+# The entry beside `params` that holds the import path of a user-defined network.
+NETWORK = "network"
 PRETRAINED_PATH = pathlib.Path(__file__).with_name("pretrained.npz")
 # The shipped weights trained on these minutes, in this west, south, east and north, except north
 # and east of this latitude and longitude.
@@ -29,9 +33,24 @@ def load_weights(path: atomic.PathLike = PRETRAINED) -> Any:
             f"{path} holds no forecaster. Pass the forecaster.npz of a --config=pretrain run, "
             "or omit the model to use the pretrained one."
         )
-    if version != FORMAT_VERSION:
+    if version not in (1, FORMAT_VERSION):
         raise errors.InputError(
             f"{path} has forecaster format {version}, and this hgrl_jax reads format "
             f"{FORMAT_VERSION}. Upgrade hgrl_jax."
         )
-    return params
+    return migrate_params(params) if version == 1 else params
+
+
+def load_credit(path: atomic.PathLike) -> str:
+    """Returns the credit for the training data of the weights at `path`, a line for each source."""
+    return npz.load(PRETRAINED_PATH if path == PRETRAINED else path)[1].get("credit", "")
+
+
+def migrate_params(params: Any) -> Any:
+    """Returns format 1 `params` with zeros for the later layers, which are all residuals."""
+    layers = npz.load(PRETRAINED_PATH)[0]["params"]
+    zeros = {
+        name: {key: np.zeros_like(array) for key, array in layer.items()}
+        for name, layer in layers.items()
+    }
+    return {"params": zeros | params["params"]}

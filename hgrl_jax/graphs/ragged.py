@@ -39,6 +39,10 @@ class RaggedGraphs(NamedTuple):
         """Returns the concatenated rows of the graphs at `index`."""
         return _concat_ranges(self.node_offsets[index], self.counts[index])
 
+    def take_node_targets(self, index: jax.Array, slots: int) -> dict[str, Any]:
+        """Returns the `node_targets` of the graphs at `index`, padded to `slots` nodes."""
+        return jax.tree.map(lambda rows: self.take_rows(rows, index, slots), self.node_targets)
+
     def take_rows(self, values: Any, index: Any, slots: int) -> Any:
         """Returns `[S, slots, ...]` the rows of `values` for the graphs at `index`, as float32."""
         xp = self.counts.__array_namespace__()

@@ -1,4 +1,4 @@
-"""The compiled training loop of every graph network; `trainer` drives it from the host.
+"""The compiled training loop of every network; `trainer` and `pretraining` drive it.
 
 Everything that distinguishes folds, seeds and sweep trials is an array with a leading trial
 axis: the key, the sample indices, the labels, the scaling and the hyperparameters. Every loop
@@ -6,29 +6,43 @@ has a static trip count, and early stopping masks the updates of a trial.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
 
-from hgrl_jax.graphs import ragged
-from hgrl_jax.networks import classifier
 from hgrl_jax.training import optimizers, sharding
 
 Variables = dict[str, Any]
+
+
+class Dataset(Protocol):
+    """A tree of device arrays from which batches are gathered, such as `ragged.RaggedGraphs`."""
+
+    @property
+    def counts(self) -> Any:
+        """The node count of each graph."""
+
+    def take(self, index: jax.Array, slots: int) -> Any:
+        """Returns the network's input for the graphs at `index`, padded to `slots` nodes."""
+
+    def take_node_targets(self, index: jax.Array, slots: int) -> dict[str, Any]:
+        """Returns the targets of the nodes of `take(index, slots)`."""
 
 
 class Setup(NamedTuple):
     """The static arguments of training.
 
     Attributes:
+        network: has the methods `apply_padded(batch)` and `loss(batch, targets)`.
         optimizer: a template from `optimizers.extract_literals`.
         averaging: as in `configs.GraphConfig`.
         epochs_per_call: the number of epochs in `run_epochs`.
     """
 
-    network: classifier.GraphClassifier
+    network: nn.Module
     plan: sharding.ShardingPlan
     optimizer: str
     averaging: float
@@ -82,8 +96,8 @@ class TrainState(NamedTuple):
 
 
 def compute_total_loss(
-    network: classifier.GraphClassifier,
-    graphs: ragged.RaggedGraphs,
+    network: nn.Module,
+    graphs: Dataset,
     data: TrainingData,
     params: Variables,
     slots: int,
@@ -91,7 +105,7 @@ def compute_total_loss(
 ) -> jax.Array:
     """Returns the summed loss of `network` with `params` on `graphs` at `index`; -1 adds 0."""
     targets = jax.tree.map(lambda target: target[index], data.targets)
-    targets |= jax.tree.map(lambda rows: graphs.take_rows(rows, index, slots), graphs.node_targets)
+    targets |= graphs.take_node_targets(index, slots)
     variables = data.constants | {"params": params}
     losses: Any = network.apply(variables, graphs.take(index, slots), targets, method="loss")
     return jnp.sum(jnp.where(index >= 0, losses, 0.0))
@@ -99,7 +113,7 @@ def compute_total_loss(
 
 def compute_loss_and_gradient(
     setup: Setup,
-    graphs: ragged.RaggedGraphs,
+    graphs: Dataset,
     data: TrainingData,
     index: jax.Array,
     params: Variables,
@@ -114,7 +128,7 @@ def compute_loss_and_gradient(
 
 def run_step(
     setup: Setup,
-    graphs: ragged.RaggedGraphs,
+    graphs: Dataset,
     inputs: TrialInputs,
     weights: Weights,
     index: jax.Array,
@@ -136,7 +150,7 @@ def run_step(
 
 def _compute_validation_loss(
     setup: Setup,
-    graphs: ragged.RaggedGraphs,
+    graphs: Dataset,
     data: TrainingData,
     params: Variables,
     is_running: jax.Array,
@@ -159,7 +173,7 @@ def _compute_validation_loss(
 
 def _run_epoch(
     setup: Setup,
-    graphs: ragged.RaggedGraphs,
+    graphs: Dataset,
     inputs: TrialInputs,
     state: TrainState,
     learning_rates: jax.Array,
@@ -203,7 +217,7 @@ def _run_epoch(
 @functools.partial(jax.jit, static_argnums=0)
 def run_epochs(
     setup: Setup,
-    graphs: ragged.RaggedGraphs,
+    graphs: Dataset,
     inputs: TrialInputs,
     states: TrainState,
     learning_rates: jax.Array,
@@ -223,17 +237,13 @@ def run_epochs(
     return setup.plan.map_trials(run_trial, graphs, inputs, states, learning_rates)
 
 
-def init_params(
-    network: classifier.GraphClassifier, graphs: ragged.RaggedGraphs, key: jax.Array
-) -> Variables:
+def init_params(network: nn.Module, graphs: Dataset, key: jax.Array) -> Variables:
     """Returns random parameters, from `key`, of `network` for the features of `graphs`."""
     return network.init(key, graphs.take(jnp.zeros(1, int), 8), method="apply_padded")["params"]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def init_states(
-    setup: Setup, graphs: ragged.RaggedGraphs, inputs: TrialInputs, keys: jax.Array
-) -> TrainState:
+def init_states(setup: Setup, graphs: Dataset, inputs: TrialInputs, keys: jax.Array) -> TrainState:
     """Returns the initial states of `T` trials with `inputs`, from `[T, ...]` raw `keys`."""
 
     def init_trial(graphs: Any, inputs: TrialInputs, key: jax.Array) -> TrainState:

@@ -1,0 +1,119 @@
+"""The conflict graph of the aircraft that are present in one minute.
+
+Each pair is described in its receiver's frame, so the graph needs no map projection and does
+not depend on any sector.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import spatial
+
+from hgrl_jax import lookahead
+from hgrl_jax.forecasting import history as histories
+from hgrl_jax.forecasting.history import History
+from hgrl_jax.graphs import geometry
+
+EDGE_COUNT = 6
+SEPARATION_NM, SEPARATION_FT = 5.0, 1000.0
+# Recorded altitudes scatter around flight levels, so adjacent levels need a tolerance.
+LOSS_FT = 800.0
+LOOK_AHEAD_MIN = 10
+
+# The look-ahead kernel ranks this many aircraft, those nearest after `_SEARCH_MIN` minutes.
+_CANDIDATE_COUNT, _SEARCH_MIN, _SEARCH_RADIUS_NM, _SEARCH_FT_PER_NM = 16, 4.0, 110.0, 60.0
+_BATCH_SIZE = 1024
+
+
+def compute_right_axis(states: list[Any]) -> list[Any]:
+    """Returns the unit vector to the right of `states`; both are lists of components."""
+    position, forward = states[histories.POSITION], states[histories.DIRECTION]
+    return [
+        (forward[i - 2] * position[i - 1] - forward[i - 1] * position[i - 2])
+        / histories.EARTH_RADIUS_NM
+        for i in range(3)
+    ]
+
+
+def compute_pairs(receivers: jax.Array, senders: jax.Array, mask: jax.Array) -> geometry.Pairs:
+    """Returns encoded `senders` relative to `receivers`, with `mask`; x is ahead and y right."""
+    own, other = list(jnp.unstack(receivers, axis=-1)), list(jnp.unstack(senders, axis=-1))
+    offset = [b - a for a, b in zip(own[:3], other[:3], strict=True)]
+    along_nm, cross_nm, cosine, sine = (
+        sum(a * b for a, b in zip(vector, axis, strict=True))
+        for vector in (offset, other[histories.DIRECTION])
+        for axis in (own[histories.DIRECTION], compute_right_axis(own))
+    )
+    speed_kt = other[histories.SPEED]
+    dz_ft, dvz_fpm = (other[i] - own[i] for i in (histories.ALTITUDE, histories.RATE))
+    velocity_kt = speed_kt * cosine - own[histories.SPEED], speed_kt * sine
+    return geometry.Pairs._make([along_nm, cross_nm, dz_ft, *velocity_kt, dvz_fpm, mask])
+
+
+def flag_conflicts(pair: geometry.Pairs) -> jax.Array:
+    """Flags each `pair` that constant velocity brings within both minima in `LOOK_AHEAD_MIN`."""
+    *_, closest_nm, time_s, _ = lookahead.describe_pairs(pair)
+    gap_ft = jnp.abs(pair.dz_ft + pair.dvz_fpm * time_s / 60)
+    is_due = (time_s > 0) & (time_s <= 60 * LOOK_AHEAD_MIN)
+    return pair.mask & is_due & (closest_nm < SEPARATION_NM) & (gap_ft < LOSS_FT)
+
+
+@jax.jit
+def _select_edges(receivers: jax.Array, candidates: jax.Array, rows: jax.Array) -> jax.Array:
+    pair = compute_pairs(receivers[:, None], candidates, rows >= 0)
+    distance = lookahead.compute_distance(pair, SEPARATION_NM, SEPARATION_FT)
+    scores, index = jax.lax.top_k(-distance, EDGE_COUNT)
+    return jnp.where(jnp.isfinite(scores), jnp.take_along_axis(rows, index, axis=1), -1)
+
+
+def _embed_rows(history: History, rows: np.ndarray) -> np.ndarray:
+    states = history.states[rows].astype(float)
+    distance_nm = states[:, histories.SPEED, None] * _SEARCH_MIN / 60
+    position = states[:, histories.POSITION] + distance_nm * states[:, histories.DIRECTION]
+    altitude_ft = states[:, histories.ALTITUDE] + 2 * states[:, histories.RATE]
+    # The last coordinate separates the minutes by more than the search radius.
+    minutes = 8 * _SEARCH_RADIUS_NM * history.get_minutes(rows)
+    return np.column_stack([position, altitude_ft / _SEARCH_FT_PER_NM, minutes])
+
+
+def find_minute_rows(history: History, rows: np.ndarray) -> np.ndarray:
+    """Returns, ascending, every row of `history` in a minute of one of `rows`."""
+    minutes = np.unique(history.get_minutes(rows))
+    starts, ends = history.find_first_row(np.stack([minutes, minutes + 1]))
+    return np.concatenate([rows[:0], *map(np.arange, starts, ends, strict=True)])
+
+
+class ConflictFinder:
+    """Searches `history` in the minutes of `rows`."""
+
+    def __init__(self, history: History, rows: np.ndarray) -> None:
+        self._history, present = history, find_minute_rows(history, rows)
+        self._tree = spatial.KDTree(_embed_rows(history, present), balanced_tree=False)
+        self._present = np.append(present, -1)
+
+    def find_candidates(self, rows: np.ndarray) -> np.ndarray:
+        """Returns `[N, candidates]` the rows of the traffic around `rows`, padded with -1."""
+        _, index = self._tree.query(
+            _embed_rows(self._history, rows),
+            _CANDIDATE_COUNT + 1,
+            distance_upper_bound=_SEARCH_RADIUS_NM,
+        )
+        found = self._present[index].astype(np.int32)
+        return np.where(found == rows[:, None], -1, found)
+
+    def select_edges(self, rows: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """Returns `[N, EDGE_COUNT]` the `candidates` of `rows` that rank first, padded with -1."""
+        states, parts = self._history.states, []
+        for start in range(0, len(rows), _BATCH_SIZE):
+            batch = np.minimum(start + np.arange(_BATCH_SIZE), len(rows) - 1)
+            senders = states.take(candidates[batch], axis=0)
+            parts.append(_select_edges(states[rows[batch]], senders, candidates[batch]))
+        return np.concatenate([candidates[:0, :EDGE_COUNT], *parts])[: len(rows)]
+
+
+def find_conflicts(history: History, rows: np.ndarray) -> np.ndarray:
+    """Returns `[N, EDGE_COUNT]` the rows of `history` that send edges to `rows`, or -1."""
+    finder = ConflictFinder(history, rows)
+    return finder.select_edges(rows, finder.find_candidates(rows))
