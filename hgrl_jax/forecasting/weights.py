@@ -38,7 +38,7 @@ def load_weights(path: atomic.PathLike = PRETRAINED) -> Any:
             f"{path} has forecaster format {version}, and this hgrl_jax reads format "
             f"{FORMAT_VERSION}. Upgrade hgrl_jax."
         )
-    return migrate_params(params) if version == 1 else params
+    return migrate_params(params, version)
 
 
 def load_credit(path: atomic.PathLike) -> str:
@@ -46,8 +46,10 @@ def load_credit(path: atomic.PathLike) -> str:
     return npz.load(PRETRAINED_PATH if path == PRETRAINED else path)[1].get("credit", "")
 
 
-def migrate_params(params: Any) -> Any:
-    """Returns format 1 `params` with zeros for the later layers, which are all residuals."""
+def migrate_params(params: Any, version: int) -> Any:
+    """Returns `params` of format `version` with zeros for the later layers, which are residuals."""
+    if version == FORMAT_VERSION:
+        return params
     layers = npz.load(PRETRAINED_PATH)[0]["params"]
     zeros = {
         name: {key: np.zeros_like(array) for key, array in layer.items()}
