@@ -1,6 +1,7 @@
 """Input paths and reader options. Imports neither pandas nor JAX."""
 
 import dataclasses
+import fnmatch
 import re
 from typing import Any
 
@@ -10,6 +11,10 @@ from hgrl_jax import errors
 STREAM = "-"
 # An inline sector definition. The groups are its name, shape and parameters.
 TYPED_SECTOR = re.compile(r"(?:([^=]+)=)?(box|circle):(.*)", re.IGNORECASE)
+_EMITTER_CATEGORIES = [f"{letter}{number}" for letter in "ABCD" for number in range(8)]
+# Run directories are named by a hash of the `repr` of a config. These fields are newer than the
+# first directories, so it omits them at their defaults.
+_LATER_FIELDS = ("exclude_squawks", "exclude_categories")
 
 
 def _make_field(default: Any, description: str) -> Any:
@@ -55,6 +60,16 @@ class DataConfig:
     num_levels: int = _make_field(
         0, "The number of levels, 3 to 7; 0 uses the highest rating, if any."
     )
+    exclude_squawks: str = _make_field(
+        "", "Squawks whose reports are left out, such as `7000,0020-0047`."
+    )
+    exclude_categories: str = _make_field(
+        "", "Emitter categories whose reports are left out, such as `A1,A7,B*`."
+    )
+
+    def __repr__(self) -> str:
+        items = (f"{k}={v!r}" for k, v in vars(self).items() if v or k not in _LATER_FIELDS)
+        return f"DataConfig({', '.join(items)})"
 
     def __post_init__(self) -> None:
         if self.date_order not in ("", "dmy", "mdy"):
@@ -63,6 +78,20 @@ class DataConfig:
             raise errors.InputError(f"heights is {self.heights!r}; write it as FL245,FL660.")
         if self.num_levels and not 3 <= self.num_levels <= 7:
             raise errors.InputError(f"num_levels is {self.num_levels}; use 3 to 7.")
+        self.parse_excluded_codes()
+
+    def parse_excluded_codes(self) -> dict[str, frozenset[str]]:
+        """Returns the codes to exclude, under `squawk` and `category` if there are any."""
+        codes = {
+            name: frozenset(
+                code for term in text.split(",") if term.strip() for code in expand(term.strip())
+            )
+            for name, text, expand in (
+                ("squawk", self.exclude_squawks, _expand_squawks),
+                ("category", self.exclude_categories, _expand_categories),
+            )
+        }
+        return {name: members for name, members in codes.items() if members}
 
     def parse_pairs(self, field: str) -> dict[str, str]:
         """Parses the value of `field`, of the form `a=b,c=d`, into a mapping."""
@@ -72,6 +101,25 @@ class DataConfig:
                 f"{field} is {getattr(self, field)!r}; write NAME=VALUE,NAME=VALUE."
             )
         return {name.strip(): value.strip() for name, value in items}
+
+
+def _expand_squawks(term: str) -> list[str]:
+    match = re.fullmatch(r"([0-7]{4})(?:-([0-7]{4}))?", term)
+    numbers = range(int(match[1], 8), int(match[2] or match[1], 8) + 1) if match else ()
+    if not numbers:
+        raise errors.InputError(
+            f"exclude_squawks has {term!r}; write four octal digits, or a range such as 0020-0047."
+        )
+    return [f"{number:04o}" for number in numbers]
+
+
+def _expand_categories(term: str) -> list[str]:
+    # A table may number its categories instead.
+    if codes := [term] if term.isdigit() else fnmatch.filter(_EMITTER_CATEGORIES, term.upper()):
+        return codes
+    raise errors.InputError(
+        f"exclude_categories has {term!r}; write A0 to D7, or a pattern such as B*."
+    )
 
 
 def format_flag(field: str, value: str) -> str:

@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import gzip
 import io
-import json
 import lzma
 import pathlib
 import re
@@ -20,7 +19,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from data_tools import files
-from data_tools.io import split_files
+from data_tools.io import json_documents, seven_zip, split_files
 from data_tools.receipt import Receipt, format_names
 from hgrl_jax import errors
 
@@ -32,7 +31,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x28\xb5\x2f\xfd": lambda raw: pa.CompressedInputStream(raw, "zstd"),
 }
 _DATA_FILE = re.compile(
-    r"(?i)(?<![^/])[^./][^/]*\.(csv|tsv|log|parquet|pq|feather|(geo|nd)?jsonl?|zip|tar)"
+    r"(?i)(?<![^/])[^./][^/]*\.(csv|tsv|log|parquet|pq|feather|(geo|nd)?jsonl?|so6|zip|7z|tar)"
     r"(\.(gz|bz2|xz|zst))?$"
 )
 _TAR = re.compile(r"(?i)\.(tar(\.\w+){0,2}|tgz)$")
@@ -54,7 +53,7 @@ _FOREIGN_FORMATS = {
     rb"%PDF": "PDF",
     rb"PK\x03\x04": "nested zip or workbook",
     rb'\s*\{\s*"type"\s*:\s*"Topology"': "TopoJSON",
-    rb"7z\xbc\xaf|Rar!": "7z or RAR",
+    rb"7z\xbc\xaf|Rar!": "nested 7z or RAR",
     rb"A[^\n]*\nHF[A-Z]{3}": "IGC",
     rb"(?s)(.*\n)?AC [A-Z]+\s*\nA[NY] ": "OpenAir",
     rb"(?i)\s*(srid=\d+;)?(multi)?polygon[ z]*\(": "WKT",
@@ -71,26 +70,40 @@ _CORRUPTION_ERRORS = (
     *(EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, RecursionError),
     *(zipfile.BadZipFile, tarfile.TarError, pa.ArrowException),
 )
+_CONTROL_BYTE = re.compile(rb"[\0-\x08\x0e-\x1f]")
 _JSON_PREFIX = re.compile(rb'(\xef\xbb\xbf)?\s*(\{|\[\s*[\[\]{"])')
-_WHITESPACE = re.compile(r"\s*")
+
+
+class CorruptFileError(errors.InputError):
+    """The bytes of a file are damaged or truncated."""
+
+
+class NoTableError(errors.InputError):
+    """A file is intact, and is empty or holds something other than the expected table."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """A file or archive member. `open_raw` opens its possibly compressed bytes."""
+    """A file or archive member. `open_raw` opens its possibly compressed bytes, `size` in all."""
 
     name: str
     open_raw: Callable[[], Any]
+    size: int
 
     @classmethod
     def from_path(cls, path: pathlib.Path) -> Self:
         """Returns the source of the regular file at `path`."""
-        return cls(str(path), functools.partial(path.open, "rb"))
+        return cls(str(path), functools.partial(path.open, "rb"), path.stat().st_size)
+
+    @property
+    def base_name(self) -> str:
+        """The name without directories."""
+        return pathlib.PurePath(self.name).name
 
     @property
     def stem(self) -> str:
         """The name without directories and suffixes."""
-        return pathlib.PurePath(self.name).name.split(".")[0]
+        return self.base_name.split(".")[0]
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Any]:
@@ -122,32 +135,44 @@ class Source:
             if re.match(pattern, head):
                 raise errors.InputError(f"The {format_name} format is not supported; {remedy}.")
 
-    def iter_documents(self) -> Iterator[Any]:
-        """Yields each JSON value: one for a plain file, many for JSON lines."""
+    def iter_documents(self, on_damage: Callable[[str], None] | None = None) -> Iterator[Any]:
+        """Yields each JSON value: one for a plain file, many for JSON lines.
+
+        `on_damage` is called with the cause for each invalid document, which is skipped.
+        Without it, such a document raises `CorruptFileError`.
+        """
         with self.open() as stream:
-            text = stream.read().decode("utf-8-sig").strip()
-        decoder, offset = json.JSONDecoder(), 0
-        while offset < len(text):
-            try:
-                document, offset = decoder.raw_decode(text, offset)
-            except ValueError as error:  # JSONDecodeError, or an integer with too many digits.
-                raise errors.InputError(f"The file is not valid JSON: {error}.") from error
-            offset += len(_WHITESPACE.match(text, offset)[0])  # type: ignore[index]
-            yield document
+            content = stream.read()
+        try:
+            text = content.decode("utf-8-sig")
+        except UnicodeError:
+            # Text in another encoding has no control characters. The parser rejects them.
+            if not (on_damage and _CONTROL_BYTE.search(content)) or b"\0" in content[:4]:
+                raise
+            text = content.decode("utf-8-sig", "replace")
+        return json_documents.iter_documents(text, on_damage or _raise_corrupt_file)
 
     @contextlib.contextmanager
     def annotate_errors(self) -> Iterator[None]:
         """Re-raises input, decoding, Arrow and corruption errors as `InputError` with `name`."""
         try:
             yield
-        except (errors.InputError, pa.ArrowInvalid) as error:
+        except (CorruptFileError, NoTableError) as error:
+            raise type(error)(f"{self.name}: {error}") from error
+        except errors.InputError as error:
             raise errors.InputError(f"{self.name}: {error}") from error
         except UnicodeError as error:
             raise errors.InputError(f"{self.name} cannot be decoded; save it as UTF-8.") from error
         except _CORRUPTION_ERRORS as error:
-            raise errors.InputError(f"{self.name} is corrupt or truncated: {error}") from error
-        except OSError as error:  # bz2 and zstd raise it for invalid data.
-            raise errors.InputError(f"{self.name} cannot be read: {error}") from error
+            raise CorruptFileError(f"{self.name} is corrupt or truncated: {error}") from error
+        except OSError as error:
+            # bz2 and zstd raise it for invalid data, without the error number of a system call.
+            error_type = errors.InputError if error.errno else CorruptFileError
+            raise error_type(f"{self.name} cannot be read: {error}") from error
+
+
+def _raise_corrupt_file(problem: str) -> None:
+    raise CorruptFileError(problem)
 
 
 def find_sources(
@@ -188,7 +213,7 @@ def find_sources(
             if source.name == str(parts[0]) or _is_data_file(source.name):
                 yield source
             else:
-                skipped_names.append(pathlib.PurePath(source.name).name)
+                skipped_names.append(source.base_name)
     skipped_names = [name for name in skipped_names if not name.startswith(".")]
     if receipt and skipped_names:
         receipt.add_note("Skipped", f"files, by name or suffix: {format_names(skipped_names)}")
@@ -202,11 +227,18 @@ def _iter_members(parts: tuple[pathlib.Path, ...]) -> Iterator[Source]:
     """Yields the file that consists of `parts`, or each of its members if it is an archive."""
     path = parts[0]
     if not path.is_file():  # A pipe can be read only once.
-        yield Source(str(path), functools.partial(io.BytesIO, path.read_bytes()))
+        content = path.read_bytes()
+        yield Source(str(path), functools.partial(io.BytesIO, content), len(content))
     elif path.suffix.lower() == ".zip":
         with Source.from_path(path).annotate_errors(), zipfile.ZipFile(path) as archive:
             for name in sorted(name for name in archive.namelist() if not name.endswith("/")):
-                yield Source(f"{path}/{name}", functools.partial(archive.open, name))
+                size = archive.getinfo(name).file_size
+                yield Source(f"{path}/{name}", functools.partial(archive.open, name), size)
+    elif path.suffix.lower() == ".7z":
+        with Source.from_path(path).annotate_errors():
+            for name, open_member in seven_zip.iter_members(path):
+                size = open_member().seek(0, io.SEEK_END) if _is_data_file(name) else 0
+                yield Source(f"{path}/{name}", open_member, size)
     elif _TAR.search(path.name):
         with Source.from_path(path).annotate_errors():
             yield from _iter_tar_members(parts)
@@ -224,7 +256,7 @@ def _iter_tar_members(parts: tuple[pathlib.Path, ...]) -> Iterator[Source]:
             open_raw: Any = functools.partial(archive.extractfile, member)
             if member.size <= _MAX_BUFFERED_MEMBER_BYTES and _is_data_file(member.name):
                 open_raw = functools.partial(io.BytesIO, open_raw().read())
-            yield Source(f"{parts[0]}/{member.name}", open_raw)
+            yield Source(f"{parts[0]}/{member.name}", open_raw, member.size)
         # tarfile ends silently at an invalid or missing header; a complete tar ends in zeros.
         tar_stream: Any = archive.fileobj
         tar_stream.seek(archive.offset)

@@ -8,13 +8,15 @@ from typing import Any
 
 import pandas as pd
 
+from data_tools.readers import exclusions
 from hgrl_jax import errors
 
 Rows = Iterator[tuple]
 
 _COMMON_COLUMNS = ("timestamp", "last_position", "icao24", "callsign", "latitude", "longitude")
-_AVIATION_COLUMNS = ("altitude", "groundspeed", "track", "vertical_rate", "onground")
-_SI_COLUMNS = ("altitude_m", "groundspeed_ms", "track", "vertical_rate_ms", "onground")
+_STATUS_COLUMNS = ("onground", "squawk", "category")
+_AVIATION_COLUMNS = ("altitude", "groundspeed", "track", "vertical_rate", *_STATUS_COLUMNS)
+_SI_COLUMNS = ("altitude_m", "groundspeed_ms", "track", "vertical_rate_ms", *_STATUS_COLUMNS)
 _SCAT_COLUMNS = ("timestamp", "flight_id", "callsign", "latitude", "longitude", "altitude_fl")
 # Emitter categories of surface vehicles and obstacles, which also carry transponders.
 _OPENSKY_SURFACE_CATEGORIES = range(16, 21)
@@ -67,9 +69,14 @@ def detect_feed(document: Any) -> Feed | None:
 
 def _flatten_opensky(response: dict) -> Rows:
     for state in response["states"] or ():
-        on_ground = state[8] or (len(state) > 17 and state[17] in _OPENSKY_SURFACE_CATEGORIES)
+        category = state[17] if len(state) > 17 else None
+        on_ground = state[8] or category in _OPENSKY_SURFACE_CATEGORIES
+        codes = (
+            state[14] if len(state) > 14 else None,
+            exclusions.convert_opensky_category(category),
+        )
         common = (response["time"], state[3], state[0], state[1], state[6], state[5])
-        yield *common, state[7], *state[9:12], on_ground
+        yield *common, state[7], state[9], state[10], state[11], on_ground, *codes
 
 
 def iter_readsb_aircraft(document: dict) -> Iterator[tuple[float, dict]]:
@@ -94,6 +101,7 @@ def _flatten_aircraft(document: dict) -> Rows:
             *(now_s, position_s, aircraft["hex"], aircraft.get("flight")),
             *(aircraft.get("lat"), aircraft.get("lon"), None if on_ground else altitude),
             *(speed, aircraft.get("track"), rate, on_ground),
+            *(aircraft.get("squawk"), aircraft.get("category")),
         )
 
 
@@ -101,8 +109,10 @@ def _flatten_trace(document: dict) -> Rows:
     for point in document["trace"]:
         time_s, on_ground = document["timestamp"] + point[0], point[3] == "ground"
         altitude = None if on_ground or point[6] & _GNSS_ALTITUDE_FLAG else point[3]
-        common = (time_s, time_s, document["icao"], get_trace_details(point).get("flight"))
-        yield *common, *point[1:3], altitude, *point[4:6], point[7], on_ground
+        details = get_trace_details(point)
+        common = (time_s, time_s, document["icao"], details.get("flight"))
+        codes = (details.get("squawk"), details.get("category"))
+        yield *common, *point[1:3], altitude, *point[4:6], point[7], on_ground, *codes
 
 
 def get_trace_details(point: list) -> dict:

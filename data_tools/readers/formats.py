@@ -1,6 +1,7 @@
 """Converts tables of tracks to reports, the input of cleaning."""
 
 import collections
+import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from data_tools.airspace import geodesy
 from data_tools.config import DataConfig, format_flag
-from data_tools.readers import tables, times, track_columns, values
+from data_tools.readers import exclusions, tables, times, track_columns, values
 from data_tools.receipt import Receipt, format_names
 from hgrl_jax import errors, units
 
@@ -37,6 +38,7 @@ class ReportBuilder:
         self._config, self._receipt = config, receipt
         self._time_parser = times.TimeParser(config)
         self._position_time_parser = times.TimeParser(config)
+        self.exclusions = exclusions.Exclusions(config, receipt)
         self._unused_headers: set[str] = set()
         self._default_identifier = ""
         # The first spelling of each normalised identifier, least recently used first.
@@ -57,7 +59,17 @@ class ReportBuilder:
         or NaN); `simulated`; `has_flight_id`, true where `identifier` is a flight ID rather than an
         airframe's; and `airframe`, the address of such a flight, if known, or the name of a file
         that holds one flight and no address.
+
+        After `values.CellError`, the batch can be passed again without the invalid rows.
         """
+        parsers = copy.copy(self._time_parser), copy.copy(self._position_time_parser)
+        try:
+            return self._convert_batch(frame)
+        except values.CellError:
+            self._time_parser, self._position_time_parser = parsers
+            raise
+
+    def _convert_batch(self, frame: pd.DataFrame) -> pd.DataFrame:
         config, receipt = self._config, self._receipt
         table_format = track_columns.detect_format(frame)
         if "sbs_message" in frame:
@@ -115,6 +127,8 @@ class ReportBuilder:
             "Format", f"{frame.attrs.get('format', table_format.name)}; {unit_summary}"
         )
         known_headers = used_headers | self._unused_headers
+        if "format" in frame.attrs:  # The columns of a feed are not the user's.
+            known_headers |= set(track_columns.CODE_NAMES)
         if unused := [name for name in tables.get_header(frame) if name not in known_headers]:
             self._unused_headers.update(unused)
             receipt.add_note("Columns", f"not used: {format_names(unused, 20)}")
@@ -128,7 +142,12 @@ class ReportBuilder:
         is_valid = (np.abs(time_s) < 1e10) & reports["identifier"].notna().to_numpy()
         receipt.rows += len(reports)
         receipt.dropped["without a time or an identifier"] += int((~is_valid).sum())
-        return reports if is_valid.all() else reports[is_valid]
+        codes = {
+            name: columns[name][is_valid] for name in track_columns.CODE_NAMES if name in columns
+        }
+        return self.exclusions.filter_reports(
+            reports if is_valid.all() else reports[is_valid], codes
+        )
 
     def _unify_spellings(self, identifiers: pd.Series) -> pd.Series:
         """Returns `identifiers`, each spelt as the first that has the same normalised form."""
@@ -160,7 +179,10 @@ def _parse_quantities(
     def parse_column(name: str) -> np.ndarray:
         if name not in columns:
             return missing
-        numbers = values.parse_numbers(columns[name], decimal)
+        try:
+            numbers = values.parse_numbers(columns[name], decimal)
+        except values.CellError:
+            numbers = values.parse_numbers(_strip_gnss_marks(name, columns[name]), decimal)
         scale = track_columns.UNITS[name][column_units[name]] if name in column_units else 1.0
         # Rounded so that 10,668 m is exactly 35,000 ft, not just below a floor at that altitude.
         return numbers if scale == 1 else np.round(numbers * scale, 6)
@@ -175,6 +197,18 @@ def _parse_quantities(
         **{n: parse_column(n) for n in ("altitude", "groundspeed", "track", "vertical_rate")},
         "onground": onground,
     }
+
+
+def _strip_gnss_marks(name: str, column: pd.Series) -> pd.Series:
+    """Returns `column`, the quantity `name`, without the H that marks a GNSS value in SBS logs."""
+    cells = column.astype("str").str.strip()
+    is_gnss = cells.str.fullmatch(r"-?\d+H")
+    if name == "altitude" and is_gnss.any():
+        raise errors.InputError(
+            f"{values.describe_cell(column, is_gnss)} is a GNSS height, and sectors need the "
+            "barometric altitude. Record the feed without the --gnss option of readsb or dump1090."
+        )
+    return cells.mask(is_gnss, cells.str[:-1]) if name == "vertical_rate" else column
 
 
 def _split_positions(position: pd.Series) -> dict[str, pd.Series]:
@@ -235,7 +269,7 @@ def _parse_identifiers(
         for name in track_columns.IDENTIFIERS
     )
     header = columns["icao24"].name if "icao24" in columns else ""
-    if values.normalize_name(header) in _ADDRESS_HEADERS:
+    if track_columns.split_unit(header)[0] in _ADDRESS_HEADERS:
         address = _normalize_addresses(address.rename(header))
     else:
         if "flight_id" not in columns and "icao24" in columns:
@@ -280,11 +314,10 @@ def _reject_repeated_day(column: pd.Series, time_s: np.ndarray, identifier: pd.S
     step_s = pd.Series(time_s).groupby(identifier).diff()
     is_midnight = (step_s + units.SECONDS_PER_DAY).between(0, _MAX_MIDNIGHT_INTERVAL_S)
     if is_midnight.any() and is_midnight[step_s < -_MAX_MIDNIGHT_INTERVAL_S].all():
-        raise values.CellError(
-            column,
-            is_midnight,
-            "is a day before the aircraft's previous row, as if midnight passed and the date did "
-            "not change; give each row its own date. If the dates are right, sort by time.",
+        raise errors.InputError(
+            f"{values.describe_cell(column, is_midnight)} is a day before the aircraft's previous "
+            "row, as if midnight passed and the date did not change; give each row its own date. "
+            "If the dates are right, sort by time."
         )
 
 

@@ -24,7 +24,9 @@ _NAMED_OFFSET = re.compile(r"(?i) *(?:gmt|utc) *([-+])(\d\d?):?(\d\d)?(?: \(.*\)
 _ZONE_IN_HEADER = re.compile(
     r"[(\[](?!UT\b)[A-Z]{1,3}[SDE]T[)\]]|(?i:(?<![a-z])local(?![a-z])|(utc|gmt) *[-+] *0?[1-9])"
 )
-_UTC_IN_HEADER = re.compile(r"(?i)(?<![a-z])(utc|gmt|zulu)(?![a-z]| *[-+] *\d)")
+_UTC_IN_HEADER = re.compile(
+    r"(?i)(?:(?<![a-z])|(?<=time)|(?<=stamp))(utc|gmt|zulu)(?![a-z]| *[-+] *\d)"
+)
 # Spreadsheets and `strptime` give these dates to a time of day.
 _PLACEHOLDER_DATE = r"^(?:1899-12-3[01]|1900-01-01)[ T]"
 _CLOCK_OR_OFFSET = r"\d+(?::\d+)+(?:[.,]\d+)?(?: *[-+]\d\d:?\d\d)?"

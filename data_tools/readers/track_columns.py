@@ -1,6 +1,7 @@
 """Declares the columns and units of each tabular format, and finds them in a table."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,13 +9,14 @@ import pandas as pd
 
 from data_tools import unit_factors
 from data_tools.config import DataConfig, format_flag
-from data_tools.readers import tables, values
+from data_tools.io import sources
+from data_tools.readers import delimited, tables, values
 from hgrl_jax import errors
 
-_BAROMETRIC_NAMES = ("baroaltitude", "baro_altitude", "alt_baro", "altitude_baro")
+_BAROMETRIC_NAMES = ("baroaltitude", "baro_altitude", "alt_baro", "altitude_baro", "baro_alt")
 # Each canonical column name and its aliases, in order of preference.
 NAMES = {
-    "timestamp": ("time_utc", "utc", "time", "simt", "datetime", "date_time", "time_s"),
+    "timestamp": ("time_utc", "utc", "time", "simt", "datetime", "date_time", "time_s", "ts"),
     "date": (),
     "last_position": ("lastposupdate", "time_position"),
     "flight_id": (),
@@ -32,6 +34,11 @@ NAMES = {
     "onground": ("on_ground",),
     "simulated": (),
     "sbs_message": (),
+}
+# These are read only to exclude reports by them.
+CODE_NAMES = {
+    "squawk": ("squawk_code", "ssr", "ssr_code", "mode_a", "mode_3a", "transponder"),
+    "category": ("emitter_category", "emitter"),
 }
 # Of several columns for one quantity, those of the highest rank are used; the default is 0.
 # A plain altitude may be a GNSS height, a speed an airspeed, and a heading that of the nose.
@@ -96,11 +103,16 @@ FORMATS = (
 )
 
 
-def make_column_filter(config: DataConfig) -> tables.ColumnFilter:
+def _get_names(config: DataConfig) -> dict[str, tuple[str, ...]]:
+    return NAMES | {name: CODE_NAMES[name] for name in config.parse_excluded_codes()}
+
+
+def make_column_filter(config: DataConfig) -> delimited.ColumnFilter:
     """Returns a predicate for the column names that `resolve_columns` uses with `config`."""
     user_names = {values.normalize_name(name) for name in config.parse_pairs("columns").values()}
-    accepted_names = user_names.union(NAMES, *NAMES.values())
-    return lambda name: bool({values.normalize_name(name), _split_unit(name)[0]} & accepted_names)
+    names = _get_names(config)
+    accepted_names = user_names.union(names, *names.values())
+    return lambda name: bool({values.normalize_name(name), split_unit(name)[0]} & accepted_names)
 
 
 def detect_format(frame: pd.DataFrame) -> Format:
@@ -109,13 +121,36 @@ def detect_format(frame: pd.DataFrame) -> Format:
     return next(table_format for table_format in FORMATS if table_format.signature <= names)
 
 
-def _split_unit(name: object) -> tuple[str, str]:
-    """Returns `altitude` and `m` for the header `Altitude (m)`, and `kts` and `kt` for `kts`."""
+@functools.cache
+def _index_joined_names() -> dict[str, tuple[str, str]]:
+    """Returns the alias and unit of each header that joins their words, such as `altbaroft`."""
+    joined_names = {}
+    for name, aliases in (NAMES | CODE_NAMES).items():
+        suffixes = {"": ""} | {
+            suffix: unit for suffix, unit in _UNIT_ALIASES.items() if unit in UNITS.get(name, ("",))
+        }
+        if name == "timestamp":  # The unit of an epoch is inferred from its size.
+            suffixes |= dict.fromkeys(("s", "sec", "ms"), "")
+        for alias in (name, *aliases):
+            for suffix, unit in suffixes.items():
+                joined_names.setdefault((alias + suffix).replace("_", ""), (alias, unit))
+    return joined_names
+
+
+def split_unit(name: object) -> tuple[str, str]:
+    """Returns `altitude` and `m` for the header `Altitude (m)` or `altitudeM`.
+
+    A header that is only a unit, such as `kts`, is also its own name.
+    """
     words = values.normalize_name(name).split("_")
     for index in range(len(words)):
         if (unit := "_".join(words[index:])) in _UNIT_ALIASES:
-            return "_".join(words[:index] or words), _UNIT_ALIASES[unit]
-    return "_".join(words), ""
+            return _find_alias(words[:index] or words)[0], _UNIT_ALIASES[unit]
+    return _find_alias(words)
+
+
+def _find_alias(words: list[str]) -> tuple[str, str]:
+    return _index_joined_names().get("".join(words), ("_".join(words), ""))
 
 
 def resolve_columns(
@@ -129,14 +164,18 @@ def resolve_columns(
         config: overrides column names and units.
         needs_identifier: whether a table without an identifier column is an error.
     """
-    split_headers = {header: _split_unit(header)[0] for header in frame.columns}
+    split_headers = {header: split_unit(header)[0] for header in frame.columns}
+    known_names = _get_names(config)
     candidates = {
         name: [
             h for alias in (name, *aliases) for h, base in split_headers.items() if base == alias
         ]
-        for name, aliases in NAMES.items()
+        for name, aliases in known_names.items()
     }
-    names = {name: (*NAMES[name], *map(values.normalize_name, candidates[name])) for name in NAMES}
+    names = {
+        name: (*aliases, *map(values.normalize_name, candidates[name]))
+        for name, aliases in known_names.items()
+    }
     columns = tables.select_columns(frame, names, (), config)
     if table_format is BLUESKY and "icao24" not in columns:
         raise errors.InputError(
@@ -152,7 +191,13 @@ def resolve_columns(
     if needs_identifier and not set(IDENTIFIERS) & set(columns):
         required.insert(1, "icao24")
     if not set(required) <= set(columns):
-        tables.select_columns(frame, names, required, config)
+        # A table with at most one of time, position and altitude is not meant as tracks.
+        essentials = ({"timestamp", "date"}, set(position_names), {"altitude"})
+        is_tracks = sum(not group.isdisjoint(columns) for group in essentials) > 1
+        try:
+            tables.select_columns(frame, names, required, config)
+        except errors.InputError as error:
+            raise error if is_tracks else sources.NoTableError(str(error)) from None
     for name in {"x", "y", "latitude", "longitude", "position"} - set(position_names):
         columns.pop(name, None)
     user_headers = set(map(values.normalize_name, config.parse_pairs("columns").values()))
@@ -178,14 +223,14 @@ def resolve_columns(
 
 
 def _get_header_unit(column: pd.Series) -> str:
-    is_flight_level = values.normalize_name(column.name) == "flight_level"
-    return "fl" if is_flight_level else _split_unit(column.name)[1]
+    alias, unit = split_unit(column.name)
+    return unit or ("fl" if alias == "flight_level" else "")
 
 
 def _choose_column(name: str, options: list[pd.Series], default_unit: str) -> pd.Series:
     """Returns the one of `options` that holds the quantity `name`, or raises if they disagree."""
     options = [column for column in options if column.notna().any()] or options
-    ranks = [_RANKS.get(_split_unit(column.name)[0], 0) for column in options]
+    ranks = [_RANKS.get(split_unit(column.name)[0], 0) for column in options]
     chosen, *others = (c for c, rank in zip(options, ranks, strict=True) if rank == max(ranks))
     factors = UNITS.get(name, {})
     for other in others:

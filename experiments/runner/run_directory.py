@@ -1,6 +1,7 @@
 """The run directory: cached intermediate results and output files."""
 
 import contextlib
+import dataclasses
 import hashlib
 import itertools
 import json
@@ -9,6 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from data_tools.config import DataConfig
 from experiments.runner import provenance
 from hgrl_jax import errors, models
 from hgrl_jax.io import atomic, npz
@@ -49,6 +51,11 @@ def _is_resumable(config: Tree, stored_config: Any) -> bool:
     """Returns whether `config` equals `stored_config`, except for appended models."""
     if not isinstance(stored_config, dict) or "models" not in stored_config:
         return False
+    if isinstance(stored_config.get("data"), dict):
+        # An input option that a later release added had its default in the stored run.
+        defaults = dataclasses.asdict(DataConfig())
+        defaults = {key: defaults[key] for key in config.get("data", ()) if key in defaults}
+        stored_config = stored_config | {"data": defaults | stored_config["data"]}
     exact_keys = "grid", *filter(models.is_user_defined, stored_config)
     return (
         _is_extension(config, stored_config | {"models": config["models"]})

@@ -250,7 +250,7 @@ def test_non_utf8_file_requires_encoding(tmp_path):
     [
         ("a.csv", b"", "is empty"),
         ("a.csv", CSV.split("\n")[0].encode(), "no reports"),
-        ("a.csv", CSV.replace("35000.0", "high").encode(), "'high'.*not a number"),
+        ("a.csv", TRACKS.assign(altitude="high").to_csv().encode(), "'high'.*not a number"),
         ("a.csv", CSV.replace("3944e1", "3.94E+04").encode(), "spreadsheet"),
         ("a.csv", CSV.replace("T039440", "T,0").encode(), "10 cells"),
         ("a.csv.gz", gzip.compress(CSV.encode())[:200], "truncated"),
