@@ -1,0 +1,1 @@
+"""EUROCONTROL's complexity indicators: cells, interactions and nominal airspeeds."""
