@@ -57,6 +57,20 @@ INSTRUCTIONS = ("instructed_height_ft", "instructed_speed_kt", "instructed_turn_
 # Present only on request: STATE averaged over (time - 60 s, time].
 MEANS = tuple(f"mean_{name}" for name in STATE)
 
+# The two-minute forecast, which `experiments.load.forecast_columns` adds for a model that reads
+# it. These are constant within a sector-minute, and no file stores them.
+FORECASTS = (
+    *("forecast_dynamic_density", "forecast_aircraft"),
+    *("forecast_load", "forecast_load_variance", "forecast_overload_probability"),
+)
+# For each aircraft, the forecast probability that it is inside and meets each condition of
+# `density.WEIGHTS`.
+EXPECTED_TERMS = (
+    *("expected_inside", "expected_track_change", "expected_speed_change"),
+    *("expected_altitude_change", "expected_nearest_0_5_nm", "expected_nearest_5_10_nm"),
+    *("expected_conflict_0_25_nm", "expected_conflict_25_40_nm", "expected_conflict_40_70_nm"),
+)
+
 AIRCRAFT = (
     *IDENTITY,
     *MEMBERSHIP,

@@ -104,6 +104,7 @@ class AdditiveConfig:
         members: the number of networks trained and averaged.
         max_degree: the maximum look-ahead edges into each aircraft; 0 for none.
         waves: the number of Fourier features of position; 0 for none.
+        forecast: whether the forecaster gives each node a prior, if the input allows a forecast.
         without: for ablations, a subset of `PARTS`, joined by `+`.
         optimizer: see `GraphConfig`, which also describes `schedule`.
     """
@@ -115,10 +116,11 @@ class AdditiveConfig:
     learning_rate: float = 0.01
     weight_decay: float = 0.004
     batch_size: int = 32
-    steps: int = 500
-    members: int = 4
+    steps: int = 250
+    members: int = 2
     max_degree: int = 4
     waves: int = 256
+    forecast: bool = True
     without: str = ""
     optimizer: str = "adam"
     schedule: str = ""
@@ -136,6 +138,6 @@ class AdditiveConfig:
 
     @property
     def excluded_parts(self) -> tuple[str, ...]:
-        """The parts in `without`, plus "instructions" if those are disabled."""
+        """The parts in `without`, plus "instructions" and "forecast" if those are disabled."""
         parts = tuple(part for part in self.without.split("+") if part)
-        return parts if self.instructions else (*parts, "instructions")
+        return *parts, *(name for name in ("instructions", "forecast") if not getattr(self, name))

@@ -56,7 +56,7 @@ class Minutes:
         forecasts = (name for name in table if str(name).startswith("forecast_"))
         optional = (columns.ENTRIES, *columns.LIMITS)
         per_minute = ("has_data", "simulated", *columns.SECTOR, *forecasts, *optional)
-        per_row = (*columns.AIRCRAFT, *columns.MEANS)
+        per_row = (*columns.AIRCRAFT, *columns.MEANS, *columns.EXPECTED_TERMS)
         first_rows, minute_of_row = order[is_first], (np.cumsum(is_first) - 1)[is_aircraft]
         constants = {n: _read_column(table, n)[first_rows] for n in per_minute if n in table}
         if columns.ENTRIES not in constants:
@@ -86,6 +86,11 @@ class Minutes:
         """Whether the traffic has an instruction log; true if there are no aircraft."""
         logged = np.isfinite(self.rows[columns.INSTRUCTIONS[0]])
         return bool(logged.any()) or len(logged) == 0
+
+    @property
+    def has_forecast(self) -> bool:
+        """Whether the traffic has the forecaster's `columns.EXPECTED_TERMS`."""
+        return columns.EXPECTED_TERMS[0] in self.rows
 
     def get_row_indices(self, index: np.ndarray) -> np.ndarray:
         """Returns the concatenated row indices of the minutes at `index`."""

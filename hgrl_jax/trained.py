@@ -12,7 +12,10 @@ from hgrl_jax.io import atomic, npz
 from hgrl_jax.load import scenarios
 from hgrl_jax.models import base, pretrained
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+
+# The forecaster's parameters, their path, or `weights.PRETRAINED`.
+type ForecasterSource = dict[str, Any] | atomic.PathLike
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Trained:
         inputs: the result of `describe_inputs` for the training traffic.
         horizon_s: how far after a minute its proxy label lies.
         provenance: the versions, devices, command and inputs of the run that trained it.
+        forecaster: the parameters whose forecasts it was fitted to; empty for the installed ones.
     """
 
     name: str
@@ -42,6 +46,7 @@ class Trained:
     inputs: dict[str, Any]
     horizon_s: int = columns.HORIZON_S
     provenance: dict[str, Any] = dataclasses.field(default_factory=dict)
+    forecaster: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def has_common_scale(self) -> bool:
@@ -71,9 +76,11 @@ class LoadPrediction(NamedTuple):
 
 
 def resolve_config(name: str, config: Any, table: minutes.Minutes) -> Any:
-    """Returns `config` of model `name`, with instructions disabled if `table` has no log."""
+    """Returns `config` of model `name`, without the instructions or forecast that `table` lacks."""
     if models.get(name).needs_instructions(config) and not table.has_instructions:
-        return dataclasses.replace(config, instructions=False)
+        config = dataclasses.replace(config, instructions=False)
+    if models.get(name).accepts_forecast and not table.has_forecast:
+        config = dataclasses.replace(config, forecast=False)
     return config
 
 
@@ -83,7 +90,7 @@ def describe_inputs(table: minutes.Minutes) -> dict[str, Any]:
 
 
 def _encode_samples(model: Trained, table: minutes.Minutes) -> base.Samples:
-    if resolve_config(model.name, model.config, table) != model.config:
+    if models.get(model.name).needs_instructions(model.config) and not table.has_instructions:
         raise errors.InputError(
             f"This {model.name} model was trained with controller instructions, and "
             "the traffic has no log. Supply a log, or retrain with instructions=False."
@@ -137,42 +144,73 @@ def predict(model: Trained, table: minutes.Minutes) -> calibration.Prediction:
     return mask_prediction(model, prediction, flag_predictable(model, table))
 
 
+def flag_forecast_only(model: Trained, table: minutes.Minutes) -> np.ndarray:
+    """Returns `[B]` flags for the minutes of `table` in which `predict_load` gives the forecast.
+
+    A residual on the forecast is specific to the traffic that `model` trained on, so it is
+    omitted from an unfamiliar minute.
+    """
+    has_residual = models.get(model.name).accepts_forecast and model.config.forecast
+    if not (has_residual and model.has_common_scale and table.has_forecast):
+        return np.full(len(table), model.is_forecaster)
+    return np.any(list(familiarity.flag_unfamiliar(model.inputs, table).values()), axis=0)
+
+
+def _predict_fitted_load(model: Trained, table: minutes.Minutes) -> LoadPrediction:
+    predict_values = models.get(model.name).predict_values
+    assert predict_values is not None
+    regression = predict_values(model.config, model.state, _encode_samples(model, table))
+    if (contributions := regression.shares) is None:
+        contributions = scenarios.measure_minutes(table)[1] + table.rows["inside_ahead"]
+    load, prediction = decisions.convert_to_load(
+        regression,
+        model.cuts,
+        model.calibration.temperature,
+        density.compute_mean_overload_density(table, contributions),
+    )
+    return LoadPrediction(load, prediction, regression.shares)
+
+
 def predict_load(model: Trained, table: minutes.Minutes) -> LoadPrediction:
     """Returns the prediction of `model` for `table` on the common scale, masked as in `predict`."""
-    predict_values = models.get(model.name).predict_values
-    if predict_values is None or not model.has_common_scale:
+    if not model.has_common_scale:
         raise errors.InputError(f"{model.source} does not predict a load. Use trained.predict.")
-    samples, shares = _encode_samples(model, table), None
-    if not model.is_forecaster:
-        regression = predict_values(model.config, model.state, samples)
-        if (contributions := (shares := regression.shares)) is None:
-            contributions = scenarios.measure_minutes(table)[1] + table.rows["inside_ahead"]
-        load, prediction = decisions.convert_to_load(
-            regression,
-            model.cuts,
-            model.calibration.temperature,
-            density.compute_mean_overload_density(table, contributions),
-        )
+    if model.is_forecaster:
+        pretrained.check_forecast(table)
+        (load, prediction), shares = pretrained.predict_forecast_load(table), None
     else:
-        load, prediction = pretrained.predict_forecast_load(table)
+        load, prediction, shares = _predict_fitted_load(model, table)
+        if (is_forecast := flag_forecast_only(model, table)).any():
+            unfamiliar = table.take(is_forecast)
+            forecast_load, forecast = pretrained.predict_forecast_load(unfamiliar)
+            for values, part in zip((load, *prediction), (forecast_load, *forecast), strict=True):
+                values[is_forecast] = part
+            assert shares is not None
+            shares[is_forecast[table.minute_of_row]] = pretrained.compute_expected_shares(
+                unfamiliar
+            )
     mask = flag_predictable(model, table)
     prediction = mask_prediction(model, prediction, mask)
     return LoadPrediction(np.where(mask, load, np.nan), prediction, shares)
 
 
-def get_forecaster(model: Trained | None) -> atomic.PathLike | None:
-    """Returns the path of the weights whose forecasts `model` reads; None if it reads none."""
-    if model is None or not models.get(model.name).needs_forecast:
+def get_forecaster(model: Trained | None) -> ForecasterSource | None:
+    """Returns the weights whose forecasts `model` reads; None if it reads none."""
+    if model is None or not models.get(model.name).reads_forecast(model.config):
         return None
-    return model.provenance.get("forecaster", weights.PRETRAINED)
+    return model.forecaster or model.provenance.get("forecaster", weights.PRETRAINED)
 
 
 def save(model: Trained, path: atomic.PathLike) -> None:
-    """Writes `model` to `path`, atomically and without pickle."""
+    """Writes `model` to `path`, atomically and without pickle, with any forecaster that it reads."""
+    forecaster = get_forecaster(model) or {}
+    if not isinstance(forecaster, dict):
+        forecaster = weights.load_weights(forecaster)
     npz.save(
         path,
-        {"state": model.state, "cuts": model.cuts},
+        {"state": model.state, "cuts": model.cuts, "forecaster": forecaster},
         format_version=FORMAT_VERSION,
+        forecaster_format=weights.FORMAT_VERSION,
         name=model.name,
         config=dataclasses.asdict(model.config),
         calibration=model.calibration._asdict(),
@@ -205,7 +243,7 @@ def load(path: atomic.PathLike) -> Trained:
     version = header.pop("format_version", None)
     if version is None:
         raise errors.InputError(f"{path} is not a model file; pass a run's model.npz.")
-    if version not in (1, FORMAT_VERSION):
+    if version not in range(1, FORMAT_VERSION + 1):
         raise errors.InputError(
             f"{path} has model format {version}, and this hgrl_jax reads formats 1 to "
             f"{FORMAT_VERSION}. Upgrade hgrl_jax."
@@ -213,6 +251,11 @@ def load(path: atomic.PathLike) -> Trained:
     if version == 1:
         header["inputs"] = familiarity.migrate_description(header["inputs"])
     defaults = models.default_config(header["name"])
+    if version < 3 and models.get(header["name"]).accepts_forecast:
+        header["config"]["forecast"] = False
+    forecaster_format = header.pop("forecaster_format", None)
+    if "forecaster" in arrays:
+        arrays["forecaster"] = weights.migrate_params(arrays["forecaster"], forecaster_format)
     header["config"] = dataclasses.replace(defaults, **header["config"])
     header["calibration"] = calibration.Calibration(**header["calibration"])
     return Trained(**arrays, **header)

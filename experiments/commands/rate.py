@@ -51,7 +51,8 @@ class Session:
         for chunk in rated:
             source_counts.update(chunk.rows["source"].tolist())
             notes["Levels"] = [f"{count:,}: {name}" for name, count in source_counts.items()]
-            unfamiliar_counts.update(filter(None, chunk.rows.get("unfamiliar", ())))
+            fitted = chunk.rows[chunk.rows["source"] != rating.BY_FORECAST]
+            unfamiliar_counts.update(filter(None, fitted.get("unfamiliar", ())))
             if unfamiliar_counts:
                 reasons = {
                     reason

@@ -25,7 +25,7 @@ def get_config() -> ml_collections.ConfigDict:
     # Marks every output as that of a smoke run.
     config.quick = False
     # Comma-separated names or import paths. The first is refitted on all labels and saved.
-    config.models = "hgrl,count,dead_reckoning"
+    config.models = "hgrl,count,dead_reckoning,pretrained"
     config.seed = 0
     # Ratings define their own level count. `data.num_levels` overrides both.
     config.proxy_levels = 4
@@ -58,7 +58,7 @@ def get_comparison_config(variant: str) -> ml_collections.ConfigDict:
     if variant == "quick":
         config.quick = True
         set_graph_models(config, **QUICK_GRAPH_SETTINGS)
-        config.hgrl.update(steps=100, members=2)
+        config.hgrl.update(steps=100)
     elif variant == "full":
         config.models += ",hgrl_paper,gfss_svm,gfss_nn"
     elif variant:
@@ -78,6 +78,6 @@ def _configure_hgrl_variants(config: ml_collections.ConfigDict, study: str) -> N
         config.models += ",hgrl_paper"
         # Settings of `hgrl` that are changed, one at a time.
         config.changes = (
-            "without=inbound,without=boundary,without=history,without=terms,"
+            "forecast=False,without=inbound,without=boundary,without=history,without=terms,"
             "without=shares,max_degree=0,waves=0,num_layers=1,members=1"
         )

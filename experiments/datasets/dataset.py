@@ -15,9 +15,8 @@ from data_tools.annotations import ratings
 from data_tools.receipt import Receipt
 from experiments.datasets import digests
 from experiments.load import sources
-from hgrl_jax import columns, density, errors, levels, minutes
+from hgrl_jax import columns, density, errors, levels, minutes, trained
 from hgrl_jax.evaluation import splits
-from hgrl_jax.io import atomic
 from hgrl_jax.models import base
 
 type Outlines = dict[str, list[np.ndarray]]
@@ -116,18 +115,19 @@ def read_outlines(data: data_settings.DataConfig) -> Outlines:
 
 
 def _read_traffic(
-    data: data_settings.DataConfig, forecaster: atomic.PathLike | None
+    data: data_settings.DataConfig, forecaster: trained.ForecasterSource | None
 ) -> tuple[pd.DataFrame, str, Outlines]:
     """Returns the snapshot table, receipt and sector outlines of `data`."""
     receipt = Receipt()
-    table = pd.concat(
-        sources.iter_snapshot_tables(data, receipt, None, forecaster), ignore_index=True
-    )
+    tables = sources.iter_snapshot_tables(data, receipt, None, forecaster)
+    table = pd.concat(tables, join="inner", ignore_index=True)
     return table, str(receipt), read_outlines(data)
 
 
 def _read_recordings(
-    data: data_settings.DataConfig, entries: Sequence[str], forecaster: atomic.PathLike | None
+    data: data_settings.DataConfig,
+    entries: Sequence[str],
+    forecaster: trained.ForecasterSource | None,
 ) -> tuple[pd.DataFrame, str, Outlines, dict[str, str]]:
     """Joins `_read_traffic` of `entries`, and also returns the entry of each sector.
 
@@ -178,12 +178,12 @@ def read(
     proxy_levels: int = 4,
     recordings: Sequence[str] = (),
     *,
-    forecaster: atomic.PathLike | None = None,
+    forecaster: trained.ForecasterSource | None = None,
 ) -> Dataset:
     """Returns every sector-minute of `data`, or of `recordings`; unobserved ones have no label.
 
-    `proxy_levels` applies if `data` sets neither ratings nor `num_levels`. `forecaster` is
-    the path of the weights whose forecasts are added, if any.
+    `proxy_levels` applies if `data` sets neither ratings nor `num_levels`. The forecasts of the
+    weights `forecaster` are added if all of the input allows them.
     """
     table, receipt, outlines, sector_recordings = (
         _read_recordings(data, recordings, forecaster)

@@ -10,6 +10,15 @@ from hgrl_jax.explanation import encounters
 SEPARATOR = "; "
 # Beyond this many in a minute, only the drivers' pairs are described.
 _MAX_PAIRS = 5
+# A forecast condition is a reason from this probability.
+_LIKELY = 0.5
+# The phrase for each kind of reason, and the `columns.EXPECTED_TERMS` of which any gives it.
+_FORECAST_REASONS = {
+    "likely to turn": ["expected_track_change"],
+    "likely to change speed": ["expected_speed_change"],
+    "likely to change level": ["expected_altitude_change"],
+    "likely in conflict in 2 min": [n for n in columns.EXPECTED_TERMS if "conflict" in n],
+}
 
 
 def get_aircraft_labels(table: minutes.Minutes) -> np.ndarray:
@@ -22,10 +31,24 @@ def get_aircraft_labels(table: minutes.Minutes) -> np.ndarray:
     return labels
 
 
+def _flag_forecast_reasons(table: minutes.Minutes) -> dict[str, np.ndarray]:
+    """Returns `[R]` flags by phrase, for what `table` forecasts and no aircraft shows yet."""
+    if not table.has_forecast:
+        return {}
+    rows = table.rows
+    is_entering = (rows["expected_inside"] >= _LIKELY) & ~(rows["entry_s"] < columns.INBOUND_S)
+    flags = {"likely to enter": is_entering & ~rows["inside"]}
+    for phrase, names in _FORECAST_REASONS.items():
+        flags[phrase] = np.any([rows[name] >= _LIKELY for name in names], axis=0)
+    flags["likely to change level"] &= np.abs(rows["vertical_rate_fpm"]) <= encounters.LEVEL_FPM
+    return flags
+
+
 def flag_explainable(table: minutes.Minutes, pairs: encounters.Encounters) -> np.ndarray:
     """Returns `[R]` flags for the aircraft of `table` of which `explain_drivers` can say something.
 
-    They are in one of `pairs`, manoeuvring, under a new instruction, or inbound.
+    They are in one of `pairs`, manoeuvring, under a new instruction, inbound, or forecast to
+    enter, to manoeuvre or to be in conflict.
     """
     rows = table.rows
     limits = dict(zip(columns.CHANGES, density.CHANGE_LIMITS, strict=True))
@@ -33,7 +56,8 @@ def flag_explainable(table: minutes.Minutes, pairs: encounters.Encounters) -> np
     limits |= dict(zip(columns.INSTRUCTIONS, (50, 0.5, 0.5), strict=True))  # These round to 0.
     is_active = np.any([np.abs(rows[name]) > limit for name, limit in limits.items()], axis=0)
     is_active[np.append(pairs.first, pairs.second)] = True
-    return np.where(rows["inside"], is_active, rows["entry_s"] < columns.INBOUND_S)
+    is_active = np.where(rows["inside"], is_active, rows["entry_s"] < columns.INBOUND_S)
+    return np.any([is_active, *_flag_forecast_reasons(table).values()], axis=0)
 
 
 def explain_drivers(
@@ -52,7 +76,7 @@ def explain_drivers(
         table: `B` minutes with `R` aircraft.
         drivers: rows of `table`, in order of minute.
         pairs: the encounters in `table`.
-        shares: `[R]` shares of dynamic density.
+        shares: `[R]` shares of dynamic density; the expected ones if `table` has a forecast.
         level: `[B]` levels.
     """
     labels, minute_of_row = get_aircraft_labels(table), table.minute_of_row
@@ -66,9 +90,12 @@ def explain_drivers(
         if is_driver[ends].any() or (pairs.conflicting[index] and len(minute_lines) < _MAX_PAIRS):
             minute_lines.append(_describe_pair(pairs, index, labels))
             is_named[ends] = True
+    forecast_reasons = _flag_forecast_reasons(table)
     for row in drivers.tolist():
         names[minute_of_row[row]].append(labels[row])
-        if phrases := _describe_manoeuvres(table.rows, row):
+        phrases = _describe_manoeuvres(table.rows, row)
+        phrases += [phrase for phrase, flags in forecast_reasons.items() if flags[row]]
+        if phrases:
             lines[minute_of_row[row]].append(f"{labels[row]} {', '.join(phrases)}")
     is_routine = table.rows["inside"] & ~flag_explainable(table, pairs)
     is_numbers = 2 * table.sum_by_minute(shares * is_routine) > table.sum_by_minute(shares)
@@ -105,7 +132,7 @@ def _describe_manoeuvres(rows: dict[str, np.ndarray], row: int) -> list[str]:
     max_turn_deg, max_speed_change_kt, max_climb_ft = density.CHANGE_LIMITS
     rate_fpm = rows["vertical_rate_fpm"][row].item()
     phrases = []
-    if not rows["inside"][row]:
+    if not rows["inside"][row] and rows["entry_s"][row] < columns.INBOUND_S:
         phrases.append(f"enters in {max(rows['entry_s'][row] / 60, 0.1):.1f} min")
     if abs(rate_fpm) > encounters.LEVEL_FPM:
         direction = "climbing" if rate_fpm > 0 else "descending"

@@ -18,10 +18,12 @@ from hgrl_jax.evaluation import calibration, familiarity
 from hgrl_jax.explanation import attribution, encounters
 from hgrl_jax.load import overload as overloads
 from hgrl_jax.load import scenarios
+from hgrl_jax.models import pretrained
 
 NO_DATA = "no data"
 NO_LOG = "no instruction log"
 BY_DENSITY = "dynamic density against the sector's reference"
+BY_FORECAST = "the two-minute forecast alone, as the traffic is unfamiliar to the model"
 
 _UNFAMILIAR_LABELS = {
     "aircraft": "count",
@@ -128,6 +130,16 @@ def describe_source(model: trained.Trained | None) -> str:
     return f"{model.source}, on its own scale of {len(model.cuts) + 1} levels"
 
 
+def _describe_sources(model: trained.Trained | None, table: minutes.Minutes) -> np.ndarray | str:
+    """Returns the `source` of the minutes of `table`, with the use of any optional forecast."""
+    source = describe_source(model)
+    if not (model and models.get(model.name).accepts_forecast and model.config.forecast):
+        return source
+    if not table.has_forecast:
+        return f"{source}, without a forecast"
+    return np.where(trained.flag_forecast_only(model, table), BY_FORECAST, source)
+
+
 def _rate_minutes(
     current: minutes.Minutes,
     with_history: minutes.Minutes,
@@ -143,6 +155,10 @@ def _rate_minutes(
     rows |= {
         name: _to_nullable_int(n, has_data) for name, n in _count_traffic(current, pairs).items()
     }
+    if model and models.get(model.name).needs_forecast:
+        pretrained.check_forecast(current)
+    if current.has_forecast:
+        shares = pretrained.compute_expected_shares(current)
     entries = current.constants["entries"]
     rows["entries"] = _to_nullable_int(entries, has_data | (entries > 0))
     rows["dynamic_density"], load = (
@@ -155,9 +171,8 @@ def _rate_minutes(
         is_eligible = explanations.flag_explainable(current, pairs) & mask[current.minute_of_row]
     level, effects, model_columns = levels.assign_load_levels(load), shares, {}
     if model:
-        # Removing an aircraft from a snapshot would not change the forecast columns, so such a
-        # model's drivers are ranked by their shares of the present density.
-        is_scorable = trained.get_forecaster(model) is None
+        # Removing an aircraft from a snapshot would not change the forecast of its sector.
+        is_scorable = not models.get(model.name).needs_forecast
         prediction, predicted_load, effects = _apply_model(
             model, with_history, mask, is_eligible & is_scorable
         )
@@ -176,10 +191,11 @@ def _rate_minutes(
         measures[:, overloads.LOAD] = mask & (level > len(model.cuts))
     else:
         measures[:, overloads.LOAD] = load
+    sources = _describe_sources(model, current)
     rows |= {
         "load": load.round(6),
         "level": _to_nullable_int(level, mask),
-        "source": np.where(mask, describe_source(model), np.where(has_data, NO_LOG, NO_DATA)),
+        "source": np.where(mask, sources, np.where(has_data, NO_LOG, NO_DATA)),
         "overload": pd.array(judge.name_causes(current, measures), "str"),
         **model_columns,
     }

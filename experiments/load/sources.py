@@ -1,22 +1,17 @@
 """The state and snapshot tables of files and of live feeds, with forecasts where needed."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import pandas as pd
 
 from data_tools import pipeline
-from data_tools.annotations import instructions
 from data_tools.config import STREAM, DataConfig
 from data_tools.receipt import Receipt, format_names
-from data_tools.snapshots import sector_table
 from data_tools.streaming import lines, live
 from experiments.load import settings
-from hgrl_jax import columns, units
-from hgrl_jax.io import atomic
-lazy from experiments.load import airspace, forecaster, recording
-lazy from hgrl_jax.load import overload as overloads
-lazy from hgrl_jax.models import pretrained
+lazy from experiments.load import forecast_columns, recording
+lazy from hgrl_jax import trained
 
 _WARNING_DELAY_MIN = 10
 
@@ -56,44 +51,26 @@ def iter_snapshot_tables(
     config: DataConfig,
     receipt: Receipt,
     frame: pd.DataFrame | None = None,
-    weights_path: atomic.PathLike | None = None,
+    forecaster: trained.ForecasterSource | None = None,
     overload: str = settings.OVERLOAD,
     wait_s: int = 0,
 ) -> Iterator[pd.DataFrame]:
     """Yields the snapshot table of `frame` or `config.tracks`, updating `receipt`.
 
-    With `weights_path`, it has that forecaster's `pretrained.FORECAST_COLUMNS`, for the criteria
-    `overload`. `wait_s` applies to a live feed.
+    With the weights `forecaster`, it has their forecast for the criteria `overload`, unless the
+    input is a snapshot table or interpolated. `wait_s` applies to a live feed.
     """
-    if weights_path is not None:
-        state_tables = iter_state_tables(config, receipt, frame, wait_s)
-        return _join_forecasts(state_tables, config, receipt, weights_path, overload)
-    if config.tracks == STREAM:
-        tables = live.iter_snapshot_tables(lines.read(sys.stdin.fileno()), config, wait_s, receipt)
+
+    def iter_tables(on_states: Callable[[pd.DataFrame], None] | None) -> Iterator[pd.DataFrame]:
+        if config.tracks != STREAM:
+            return pipeline.pieces(config, receipt, frame, on_states=on_states)
+        batches = lines.read(sys.stdin.fileno())
+        tables = live.iter_snapshot_tables(batches, config, wait_s, receipt, on_states=on_states)
         return live.warn_unentered_sectors(tables)
-    return pipeline.pieces(config, receipt, frame)
 
-
-def _join_forecasts(
-    state_tables: Iterable[pd.DataFrame],
-    config: DataConfig,
-    receipt: Receipt,
-    weights_path: atomic.PathLike,
-    overload: str,
-) -> Iterator[pd.DataFrame]:
-    groups = airspace.read_sectors(config, overload, receipt)
-    horizons_min = [columns.HORIZON_S // units.SECONDS_PER_MINUTE]
-    model = forecaster.Forecaster(groups, forecaster.load_predictor(weights_path), horizons_min)
-    join, names = sector_table.SectorJoin(groups.sectors), [s.name for s in groups.sectors]
-    log = instructions.read(config) if config.instructions not in ("", STREAM) else None
-    for states in check_entries(state_tables, model.observer, config, receipt):
-        forecasts = forecaster.concatenate_batches(model.iter_forecasts(states))
-        rows = forecaster.build_rows(forecasts, names, horizons_min).set_index(["time", "sector"])
-        rows["load_variance"] = forecasts.variance[..., overloads.LOAD].ravel()
-        rows = rows.add_prefix("forecast_")[list(pretrained.FORECAST_COLUMNS)]
-        for table in join.iter_tables(states):
-            yield (instructions.apply(table, log) if log else table).join(rows, on=rows.index.names)
-    model.observer.update_receipt(receipt)
-    model.note_training_overlap(receipt, weights_path)
-    if log:
-        log.add_receipt_notes(receipt)
+    if forecaster is None:
+        yield from iter_tables(None)
+        return
+    join = forecast_columns.ForecastJoin(config, forecaster, overload)
+    yield from map(join.join_table, iter_tables(join.forecast_states))
+    join.update_receipt(receipt)

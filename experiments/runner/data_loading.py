@@ -16,7 +16,10 @@ from hgrl_jax.forecasting import weights
 
 
 def _get_forecaster(config: settings.Config) -> str | None:
-    is_needed = any(models.get(name).needs_forecast for name in settings.get_model_names(config))
+    is_needed = any(
+        models.get(name).reads_forecast(settings.get_model_config(config, name))
+        for name in settings.get_model_names(config)
+    )
     return weights.PRETRAINED if is_needed else None
 
 
@@ -30,6 +33,13 @@ def _read_files(data: data_settings.DataConfig, config: settings.Config) -> data
     outlines = dataset.read_outlines(data_settings.DataConfig(sectors=data.sectors))
     loaded = read_data(dataclasses.replace(data, sectors=""), *options)
     return dataclasses.replace(loaded, outlines_nm=outlines)
+
+
+def select_model_names(config: settings.Config, data: dataset.Dataset) -> list[str]:
+    """Returns the models of `config`, less any after the first that needs a forecast `data` lacks."""
+    first, *others = settings.get_model_names(config)
+    has_forecast = data.minutes.has_forecast
+    return [first, *(n for n in others if has_forecast or not models.get(n).needs_forecast)]
 
 
 def compute_dataset_name(config: settings.Config) -> str:

@@ -106,8 +106,10 @@ def evaluate_model(path: str, config: data_settings.DataConfig) -> dict[str, Any
     notes += rating.list_model_warnings(model)
     flags = familiarity.flag_unfamiliar(model.inputs, data.minutes)
     if unfamiliar_count := np.any(list(flags.values()), axis=0)[index].sum():
+        is_forecast = use_load and trained.flag_forecast_only(model, data.minutes).any()
         notes.append(
-            f"{unfamiliar_count:,} of the sector-minutes are unlike the model's training traffic; "
+            f"{unfamiliar_count:,} of the sector-minutes are unlike the model's training traffic"
+            f"{', so their level is that of the forecast alone' * bool(is_forecast)}; "
             "the column `unfamiliar` of rate says how."
         )
     track_digests = digests.compute_input_digests([config.tracks]).values()

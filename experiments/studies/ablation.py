@@ -79,8 +79,10 @@ def compare_variants(
     `get_folds(seed)` must return the same test minutes for every seed of `config`.
     """
     configs.check_range(config, "seeds", 1, 100)
-    results = {}
+    results, names = {}, {_MODEL, *data_loading.select_model_names(config, data)}
     for title, variant in variants.items():
+        if variant[0] not in names:
+            continue
         cross_validation.log_progress(title)
         seeds = range(config.seed, config.seed + config.seeds)
         jobs = [(cross_validation.ModelSpec(*variant, seed), get_folds(seed)) for seed in seeds]

@@ -99,12 +99,14 @@ class Model(NamedTuple):
             train on a factor table.
         accepts_instructions: whether its config has an `instructions` switch.
         has_epoch_limit: whether its config has `max_epochs`.
-        needs_forecast: whether it reads the forecaster's `forecast_` columns.
+        needs_forecast: whether it cannot work without the forecaster's `columns.FORECASTS`.
         predict_values: `(config, state, samples) -> decisions.Regression`, for a model that
             predicts a value and not only classes. It puts the model on the common scale.
         default_config: the settings of a model that is defined outside this package.
         inspect_pools: `(config, state, minute) -> list[Pool]`, for a `Minutes` of length 1.
             The list is empty if the network has no HGRL pool.
+        accepts_forecast: whether its config has a `forecast` switch. Such a model also works on
+            traffic without a forecast.
     """
 
     encode: Callable[[Any, minutes.Minutes], Any]
@@ -121,10 +123,15 @@ class Model(NamedTuple):
     predict_values: Callable[[Any, State, Samples], decisions.Regression] | None = None
     default_config: Any = configs.EmptyConfig()
     inspect_pools: Callable[[Any, State, minutes.Minutes], list[Pool]] | None = None
+    accepts_forecast: bool = False
 
     def needs_instructions(self, config: Any) -> bool:
         """Returns whether the model reads an instruction log under `config`."""
         return self.accepts_instructions and config.instructions
+
+    def reads_forecast(self, config: Any) -> bool:
+        """Returns whether the model reads a forecast under `config`, if the traffic has one."""
+        return self.needs_forecast or (self.accepts_forecast and config.forecast)
 
     def iter_states(self, trials: Sequence[Trial]) -> Iterator[State]:
         """Fits `trials` and yields their states in order, each as soon as it is ready.

@@ -8,28 +8,34 @@ so a few dozen ratings suffice.
 import jax
 import numpy as np
 
-from hgrl_jax import configs, errors, levels, minutes
+from hgrl_jax import columns, configs, density, errors, levels, minutes
 from hgrl_jax.evaluation import calibration, decisions
 from hgrl_jax.forecasting import correction
 from hgrl_jax.models import base, least_squares, ridge
 
-# Per-minute columns of the snapshot table, from `experiments.load.sources`.
 _REGRESSORS = ("forecast_dynamic_density", "forecast_aircraft")
-FORECAST_COLUMNS = (
-    *_REGRESSORS,
-    *("forecast_load", "forecast_load_variance", "forecast_overload_probability"),
-)
 _PENALTIES = np.geomspace(1, 1e5, 16)
 # The logistic scale of the forecast's error at the middle level of en-route traffic.
 _DEFAULT_SCALE = 3.0
 
 
-def _encode(config: configs.EmptyConfig, table: minutes.Minutes) -> np.ndarray:
+def check_forecast(table: minutes.Minutes) -> None:
+    """Raises `InputError` unless `table` has the forecast of each sector."""
     if any(name not in table.constants for name in _REGRESSORS):
         raise errors.InputError(
-            "The pretrained model needs tracks and sectors; a snapshot table holds neither "
-            "the outlines nor the distant traffic. Pass the tracks, or a state table."
+            "The pretrained model needs tracks and sectors; a snapshot table holds neither the "
+            "outlines nor the distant traffic, and an interpolated trajectory depends on its "
+            "future. Pass surveillance tracks, or their state table."
         )
+
+
+def compute_expected_shares(table: minutes.Minutes) -> np.ndarray:
+    """Returns `[R]` each aircraft's expected share of the forecast density in `table`."""
+    return density.weight_terms(np.column_stack([table.rows[n] for n in columns.EXPECTED_TERMS]))
+
+
+def _encode(config: configs.EmptyConfig, table: minutes.Minutes) -> np.ndarray:
+    check_forecast(table)
     forecasts = [np.nan_to_num(table.constants[name]) for name in _REGRESSORS]
     entries = table.sum_by_minute(table.rows["entered"])
     return np.column_stack([*forecasts, entries, ridge.DEAD_RECKONING.encode(config, table)])

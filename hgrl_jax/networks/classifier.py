@@ -56,14 +56,16 @@ class Output(NamedTuple):
     Attributes:
         logits: `[B, C]`.
         penalty: `[B]` an auxiliary loss, which training adds to the cross-entropy.
-        nodes: `[B, N, O]` per-node predictions.
-        summary: `[B, S]` per-graph features, for a head fitted afterwards.
+        nodes: `[B, H, N, O]` per-node predictions of `H` heads.
+        summary: `[B, H, S]` per-graph features, for a readout fitted afterwards.
+        head_logits: `[B, H, C]`, of which `logits` is the last head's.
     """
 
     logits: jax.Array
     penalty: jax.Array | None = None
     nodes: jax.Array | None = None
     summary: jax.Array | None = None
+    head_logits: jax.Array | None = None
 
 
 class GraphClassifier(nn.Module):

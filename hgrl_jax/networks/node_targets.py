@@ -14,6 +14,8 @@ from hgrl_jax import columns, density, minutes
 # For each aircraft: the nine conditions of `density.WEIGHTS`, then its three changes.
 OUTPUT_COUNT = len(density.WEIGHTS) + len(columns.CHANGES)
 _TERM_COUNT = len(density.WEIGHTS)
+# As a fraction of the forecaster's samples.
+_PSEUDO_COUNT = 0.005
 
 
 def compute_targets(table: minutes.Minutes) -> np.ndarray:
@@ -54,6 +56,18 @@ def compute_prior(targets: np.ndarray) -> np.ndarray:
     return np.pad(np.log(probability / (1 - probability)), (0, OUTPUT_COUNT - _TERM_COUNT)).astype(
         "f4"
     )
+
+
+def compute_forecast_logits(expected_terms: jax.Array) -> jax.Array:
+    """Returns the `[..., 9]` logits whose expected density is that of `[..., 9]` `expected_terms`.
+
+    `expected_terms` are frequencies in a few dozen samples, so pseudo-counts keep logits finite.
+    """
+    inside, conditions = jnp.split(expected_terms, [1], axis=-1)
+    totals = jnp.concatenate(
+        [jnp.ones_like(inside), jnp.broadcast_to(inside, conditions.shape)], -1
+    )
+    return jnp.log((expected_terms + _PSEUDO_COUNT) / (totals - expected_terms + _PSEUDO_COUNT))
 
 
 def compute_expected_density(outputs: jax.Array) -> jax.Array:

@@ -1,7 +1,8 @@
 """The model `hgrl`: an ensemble of small networks that sum per-aircraft predictions.
 
-The networks learn the proxy. With ratings they learn it on every minute available to
-training, rated or not, and only the readout is fitted to the ratings.
+The networks learn the proxy, as a residual on the forecast if the traffic has one. With ratings
+they learn it on every minute available to training, rated or not, and only the readout is fitted
+to the ratings.
 """
 
 import dataclasses
@@ -26,8 +27,13 @@ _REFERENCE_AIRCRAFT = 16_000
 _AVERAGING = 0.25
 # Features are of order 1; this floor avoids amplifying a near-constant one.
 _MIN_SCALE = 0.1
+# The weight of the sector's forecast in the value. It shrinks the residual, and it includes the
+# aircraft that are not yet tracked, which have no node.
+_FORECAST_WEIGHT = 0.5
 # Prediction encodes at most this many minutes at a time.
 _BLOCK_SIZE = 2**14
+# The state entry of the readout of each head of the networks.
+_READOUT_NAMES = ("readout", "forecast_readout")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,11 +44,13 @@ class Inputs:
         table: the minutes.
         is_node: `[R]` flags of the rows that are nodes.
         build_batch: maps a batch of those rows to graphs.
+        has_prior: whether the nodes hold the forecast's logits.
     """
 
     table: minutes.Minutes
     is_node: np.ndarray
     build_batch: Callable[[minutes.Padded], padding.PaddedGraphs]
+    has_prior: bool
 
     @functools.cached_property
     def graphs(self) -> ragged.RaggedGraphs:
@@ -66,7 +74,7 @@ class Inputs:
             return
         for block in np.split(index, range(_BLOCK_SIZE, len(index), _BLOCK_SIZE)):
             is_node = self.is_node[self.table.get_row_indices(block)]
-            inputs = Inputs(self.table.take(block), is_node, self.build_batch)
+            inputs = dataclasses.replace(self, table=self.table.take(block), is_node=is_node)
             yield inputs.graphs, np.arange(len(block))
 
 
@@ -83,11 +91,11 @@ def encode(config: configs.AdditiveConfig, table: minutes.Minutes) -> Inputs:
     if "inbound" not in config.excluded_parts:
         is_inbound = rows["entry_s"] < columns.INBOUND_S
         is_node = is_node | is_inbound | (rows["boundary_nm"] > -_NEAR_NM)
-    excluded = {*config.excluded_parts, *(() if table.has_instructions else ["instructions"])}
+    is_present = {"instructions": table.has_instructions, "forecast": table.has_forecast}
+    excluded = {*config.excluded_parts, *(name for name in is_present if not is_present[name])}
     excluded_groups = tuple(name for name in features.GROUPS if name in excluded)
-    return Inputs(
-        table, is_node, functools.partial(_build_graphs, config.max_degree, excluded_groups)
-    )
+    build_batch = functools.partial(_build_graphs, config.max_degree, excluded_groups)
+    return Inputs(table, is_node, build_batch, "forecast" not in excluded)
 
 
 def build_network(
@@ -128,11 +136,14 @@ def _select_targets(
 
 
 def _prepare_fold(trial: base.Trial) -> loop.TrainingData:
-    graphs = trial.train.inputs.training_graphs
+    inputs = trial.train.inputs
+    graphs = inputs.training_graphs
     index, validation_index, cuts, level = _select_targets(*trial[:3])
     scaling = graph_classifier.fit_scaling(graphs, index)
     scaling["scale"] = np.maximum(scaling["scale"], _MIN_SCALE)
-    scaling["scale"][-features.POSITION_COLUMNS :] = 1
+    prior_start = -features.POSITION_COLUMNS - features.PRIOR_COLUMNS * inputs.has_prior
+    scaling["scale"][prior_start:] = 1
+    scaling["mean"][prior_start : -features.POSITION_COLUMNS] = 0
     shares = graphs.node_targets["shares"][graphs.get_row_indices(index)]
     labels = {
         "cuts": np.asarray(cuts, np.float32),
@@ -161,22 +172,27 @@ def _scale_config(config: configs.AdditiveConfig, counts: np.ndarray) -> configs
 def _predict_outputs(
     config: configs.AdditiveConfig, state: base.State, inputs: Inputs, index: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the members' `[S, M, K]` summaries, and their mean share for each node in order."""
+    """Returns the members' `[S, M, H, K]` summaries, and their `[R, H]` mean shares of the nodes."""
     module = build_network(config, state)
     # A summary is the value, the count, and a sum of each input of the layer `shares`.
     member_count, input_count, _ = state["variables"]["params"]["shares"]["kernel"].shape
-    summaries = np.zeros((len(index), member_count, 2 + input_count), np.float32)
+    head_count = 1 + inputs.has_prior
+    summaries = np.zeros((len(index), member_count, head_count, 2 + input_count), np.float32)
     shares, start = [], 0
     for graphs, block in inputs.iter_blocks(index):
-        block_shares = np.zeros(len(graphs.nodes[0]))
+        block_shares = np.zeros((len(graphs.nodes[0]), head_count))
         for positions, (summary, node_shares) in inference.iter_outputs(
             module, state["variables"], graphs, block, "compute_outputs"
         ):
             summaries[start + positions] = summary
             mask = np.arange(node_shares.shape[-1]) < graphs.counts[block[positions], None]
-            block_shares[graphs.get_row_indices(block[positions])] = node_shares.mean(axis=1)[mask]
+            rows = graphs.get_row_indices(block[positions])
+            block_shares[rows] = node_shares.mean(axis=1).swapaxes(1, 2)[mask]
         shares.append(block_shares[graphs.get_row_indices(block)])
         start += len(block)
+    if inputs.has_prior:
+        forecast = np.nan_to_num(inputs.table.constants["forecast_dynamic_density"][index])
+        summaries[..., -1, 0] += _FORECAST_WEIGHT * (forecast[:, None] - summaries[..., -1, 0])
     return summaries, np.concatenate(shares)
 
 
@@ -186,6 +202,7 @@ def _fit_many(trials: Sequence[base.Trial]) -> Iterator[base.State]:
     if {"shares", "proxy"} & set(config.excluded_parts):
         graphs = graphs._replace(node_targets={})
     sizes = {"sizes": {"num_levels": np.array(trials[0].train.num_levels)}}
+    sizes["sizes"]["prior_columns"] = np.array(features.PRIOR_COLUMNS * inputs.has_prior)
     module = build_network(config, sizes)
     folds = graph_classifier.map_folds(_prepare_fold, trials)
     network_trials = [
@@ -197,28 +214,49 @@ def _fit_many(trials: Sequence[base.Trial]) -> Iterator[base.State]:
     states = graph_classifier.iter_trained_states(graphs, network_trials, config.members)
     for (_, train, *_), data, state in zip(trials, folds, states, strict=True):
         state |= sizes
-        labeled = _predict_outputs(config, state, inputs, train.index)[0], train.value, train.cuts
+        summary, _ = _predict_outputs(config, state, inputs, train.index)
+        heads = [(head, train.value, train.cuts) for head in np.unstack(summary, axis=2)]
         if train.rated and "proxy" not in config.excluded_parts:
             reference, _ = _predict_outputs(config, state, inputs, data.train)
-            yield state | {"readout": regression.fit_ridge_readout(*labeled, reference)}
+            readouts = [
+                regression.fit_ridge_readout(*labeled, reference[:, :, head])
+                for head, labeled in enumerate(heads)
+            ]
         else:
-            yield state | {"readout": regression.fit_linear_readout(*labeled)}
+            readouts = [regression.fit_linear_readout(*labeled) for labeled in heads]
+        yield state | dict(zip(_READOUT_NAMES, readouts, strict=False))
+
+
+def _select_heads(state: base.State, inputs: Inputs) -> base.State:
+    """Returns `state`, without the head that reads a prior if `inputs` have none."""
+    if inputs.has_prior or not (column_count := int(state["sizes"].get("prior_columns", 0))):
+        return state
+    prior_index = np.arange(-column_count, 0) - features.POSITION_COLUMNS
+    scaling = {n: np.delete(v, prior_index) for n, v in state["variables"]["scaling"].items()}
+    return state | {
+        "variables": state["variables"] | {"scaling": scaling},
+        "sizes": state["sizes"] | {"prior_columns": np.array(0)},
+    }
 
 
 def _predict_values(
     config: configs.AdditiveConfig, state: base.State, samples: base.Samples
 ) -> decisions.Regression:
-    summary, node_shares = _predict_outputs(config, state, samples.inputs, samples.index)
-    is_node = samples.inputs.is_node[samples.inputs.table.get_row_indices(samples.index)]
+    inputs, state = samples.inputs, _select_heads(state, samples.inputs)
+    summary, node_shares = _predict_outputs(config, state, inputs, samples.index)
+    is_node = inputs.is_node[inputs.table.get_row_indices(samples.index)]
     shares = np.zeros(len(is_node))
-    shares[is_node] = node_shares
-    return regression.predict_values(state["readout"], summary)._replace(shares=shares)
+    shares[is_node] = node_shares[:, -1]
+    readout = state[_READOUT_NAMES[inputs.has_prior]]
+    return regression.predict_values(readout, summary[:, :, -1])._replace(shares=shares)
 
 
 def _inspect_pools(
     config: configs.AdditiveConfig, state: base.State, minute: minutes.Minutes
 ) -> list[base.Pool]:
-    inputs, module = encode(config, minute), build_network(config, state)
+    inputs = encode(config, minute)
+    state = _select_heads(state, inputs)
+    module = build_network(config, state)
     return graph_classifier.compute_pools(module, state, inputs.graphs, inputs.is_node)
 
 
@@ -228,5 +266,6 @@ MODEL = base.make_regression_model(
     _predict_values,
     fit_many=_fit_many,
     accepts_instructions=True,
+    accepts_forecast=True,
     inspect_pools=_inspect_pools,
 )

@@ -11,10 +11,13 @@ import jax.numpy as jnp
 
 from hgrl_jax import columns, conflicts, density, lookahead, minutes, units
 from hgrl_jax.graphs import geometry, padding
+from hgrl_jax.networks import node_targets
 
 # The last columns of a node encode position and direction, in units of the length scales
 # over which route structure, such as a turn at a waypoint, is assumed to vary.
 POSITION_COLUMNS = 6
+# With a forecast, its logits precede those.
+PRIOR_COLUMNS = len(columns.EXPECTED_TERMS)
 INSIDE_COLUMN = 10
 # The position scale is an arc of about 15 NM. Stored weights depend on its exact value.
 _POSITION_SCALE_RAD, _ALTITUDE_SCALE_FT, _DIRECTION_SCALE = 3 / 688, 15_000.0, 0.2
@@ -86,6 +89,11 @@ def _encode_instructions(padded: minutes.Padded) -> list:
     return _encode_changes(padded, columns.INSTRUCTIONS, limits)
 
 
+def _encode_forecast(padded: minutes.Padded) -> list:
+    terms = jnp.stack([padded[name] for name in columns.EXPECTED_TERMS], axis=-1)
+    return list(jnp.unstack(node_targets.compute_forecast_logits(terms), axis=-1))
+
+
 def _encode_position(padded: minutes.Padded) -> list:
     """Uses Earth-centred coordinates, so that the features are consistent across sectors."""
     aircraft = minutes.get_aircraft(padded)
@@ -112,6 +120,7 @@ GROUPS = {
     "history": _encode_history,
     "terms": _encode_terms,
     "instructions": _encode_instructions,
+    "forecast": _encode_forecast,
 }
 
 
