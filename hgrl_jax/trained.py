@@ -202,7 +202,7 @@ def get_forecaster(model: Trained | None) -> ForecasterSource | None:
 
 
 def save(model: Trained, path: atomic.PathLike) -> None:
-    """Writes `model` to `path`, atomically and without pickle, with any forecaster that it reads."""
+    """Writes `model` to `path`, atomically and without pickle, with any forecaster it reads."""
     forecaster = get_forecaster(model) or {}
     if not isinstance(forecaster, dict):
         forecaster = weights.load_weights(forecaster)

@@ -14,6 +14,11 @@ from experiments.runner import run_directory, settings
 from hgrl_jax import columns, models
 from hgrl_jax.forecasting import weights
 
+_NO_FORECAST_NOTE = (
+    "A snapshot table or interpolated trajectories allow no forecast, so hgrl has no prior and "
+    "pretrained cannot run."
+)
+
 
 def _get_forecaster(config: settings.Config) -> str | None:
     is_needed = any(
@@ -36,7 +41,10 @@ def _read_files(data: data_settings.DataConfig, config: settings.Config) -> data
 
 
 def select_model_names(config: settings.Config, data: dataset.Dataset) -> list[str]:
-    """Returns the models of `config`, less any after the first that needs a forecast `data` lacks."""
+    """Returns the models of `config`, less those that need a forecast which `data` lacks.
+
+    The first is always kept, since it is the one to be saved.
+    """
     first, *others = settings.get_model_names(config)
     has_forecast = data.minutes.has_forecast
     return [first, *(n for n in others if has_forecast or not models.get(n).needs_forecast)]
@@ -69,4 +77,6 @@ def load_dataset(config: settings.Config) -> dataset.Dataset:
             coverage={},
             inputs=digests.compute_input_digests([data.ratings]),
         )
+    if _get_forecaster(config) and not loaded.minutes.has_forecast:
+        loaded = dataclasses.replace(loaded, receipt=f"{loaded.receipt}\n{_NO_FORECAST_NOTE}")
     return dataclasses.replace(loaded.take(mask), name=compute_dataset_name(config))

@@ -172,7 +172,7 @@ def _scale_config(config: configs.AdditiveConfig, counts: np.ndarray) -> configs
 def _predict_outputs(
     config: configs.AdditiveConfig, state: base.State, inputs: Inputs, index: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the members' `[S, M, H, K]` summaries, and their `[R, H]` mean shares of the nodes."""
+    """Returns the members' `[S, M, H, K]` summaries, and the nodes' `[R, H]` mean shares."""
     module = build_network(config, state)
     # A summary is the value, the count, and a sum of each input of the layer `shares`.
     member_count, input_count, _ = state["variables"]["params"]["shares"]["kernel"].shape
