@@ -119,6 +119,7 @@ def _iter_saved_snapshots(
             f"{'unions' if config.unions else 'heights'} is set, but the sectors of a snapshot "
             "table cannot be changed. Pass the tracks or a state table, with the sectors."
         )
+    _reject_exclusions(config)
     receipt.add_note("Format", "snapshot table, which brings its own sectors")
     saved = stored.SavedTable(source, config)
     names = saved.first_rows.index.tolist()
@@ -142,6 +143,7 @@ def _iter_state_tables(
 ) -> Iterator[pd.DataFrame]:
     names = stored.read_column_names(source, config)
     if names >= stored.STATE_SIGNATURE:
+        _reject_exclusions(config)
         receipt.add_note("Format", "state table")
         for table in stored.SavedTable(source, config).iter_tables():
             if interpolation.INTERPOLATED in table and table[interpolation.INTERPOLATED].any():
@@ -149,6 +151,7 @@ def _iter_state_tables(
             yield table
         return
     if trajectories.is_trajectory_header(names):
+        _reject_exclusions(config)
         yield from interpolation.iter_state_tables(
             trajectories.read_waypoints(source, config, receipt), receipt, config.minute_means
         )
@@ -169,6 +172,14 @@ def _iter_state_tables(
             f"None of the {receipt.rows:,} reports is of an aircraft in flight: "
             f"{', '.join(format_counts(receipt.dropped))}. "
             f"Check {format_flag('units', 'UNITS')} and the columns."
+        )
+
+
+def _reject_exclusions(config: DataConfig) -> None:
+    if config.parse_excluded_codes():
+        raise errors.InputError(
+            "exclude_squawks and exclude_categories need the original tracks; saved tables and "
+            "trajectories have no squawk or category."
         )
 
 

@@ -1,5 +1,6 @@
 """Writes snapshot and state tables incrementally, and reads them back."""
 
+import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -48,7 +49,9 @@ def read_column_names(tracks: pd.DataFrame | str, config: DataConfig) -> set[str
     if isinstance(tracks, pd.DataFrame):
         return set(tracks.columns)
     for source in sources.find_sources(tracks):
-        with source.annotate_errors():
+        # The reader of tracks skips and lists such files.
+        skipped_errors = (sources.CorruptFileError, sources.NoTableError)
+        with contextlib.suppress(*skipped_errors), source.annotate_errors():
             if trajectories.is_so6(source):
                 return set(trajectories.SO6_FIELDS)
             return set() if source.is_json else set(tables.read_column_names(source, config))

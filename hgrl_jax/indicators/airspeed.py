@@ -13,9 +13,9 @@ from hgrl_jax import units
 
 # Airspeeds are compared within levels of this height.
 _LEVEL_FT = 1_000
-# The wind is a sum of fields that are constant in boxes of these degrees, feet and hours. A
-# box with too few directions keeps the wind of the coarser boxes.
-_WIND_BOXES = ((360, 10_000, 24), (10, 6_000, 12), (4, 6_000, 6), (2, 6_000, 3))
+# The wind is a sum of fields that are constant in boxes of these degrees north and east, feet
+# and hours. A box with too few directions keeps the wind of the coarser boxes.
+_WIND_BOXES = ((180, 360, 10_000, 24), (10, 10, 6_000, 12), (4, 4, 6_000, 6), (2, 2, 6_000, 3))
 # The ridge penalty of a box, in samples; one flight takes about this many to cross a small box.
 _RIDGE_SAMPLES = 20.0
 # The scale of the Cauchy loss, which discounts aircraft that are much slower than the others.
@@ -60,8 +60,8 @@ def estimate_airspeed_kt(states: Velocities) -> np.ndarray:
     hours = states.time_s / units.SECONDS_PER_HOUR
     position = (states.latitude + 90, states.longitude % 360, states.altitude_ft, hours)
     boxes = [
-        _number_groups(*map(np.floor_divide, position, (size_deg, size_deg, size_ft, size_h)))
-        for size_deg, size_ft, size_h in _WIND_BOXES
+        _number_groups(*(np.floor(axis / size) for axis, size in zip(position, sizes, strict=True)))
+        for sizes in _WIND_BOXES
     ]
     winds_kt = [np.zeros((2, box.max() + 1)) for box in boxes]
     weight = np.ones(len(peers))
