@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 from data_tools import unit_factors
@@ -21,6 +22,21 @@ _KEY_PAIRS = (
     ("lower_val", "upper_val", ""),  # FAA
     ("lowerlimit", "upperlimit", ""),  # openAIP
     ("lower_limit", "upper_limit", ""),
+    ("lowerceiling", "upperceiling", ""),
+    ("lower_ceiling", "upper_ceiling", ""),
+    # Other names that end in their unit. Keys are in lower case, so `floorFt` is `floorft`.
+    *(
+        (separator.join([*lower, unit]), separator.join([*upper, unit]), unit)
+        for lower, upper in (
+            (["floor"], ["ceiling"]),
+            (["lower"], ["upper"]),
+            (["lower", "limit"], ["upper", "limit"]),
+            (["lower", "ceiling"], ["upper", "ceiling"]),
+        )
+        for unit in ("ft", "fl", "m")
+        for separator in ("_", "")
+    ),
+    ("minfl", "maxfl", "fl"),
 )
 KEYS = frozenset(key for pair in _KEY_PAIRS for key in pair[:2])
 _LIMIT_LIKE_KEY = re.compile(
@@ -39,11 +55,30 @@ _HEIGHT = re.compile(
     rf"(?P<unit>fl|ft|feet|m|met(?:er|re)s)? *(?P<datum>a?msl|std|(?P<surface>{_SURFACE}))?"
 )
 _MAX_FLIGHT_LEVEL = 999
+# No airspace is this low, so a lower number is a marker for a missing value.
+_MIN_HEIGHT_FT = -2_000
+# The FAA's ceiling for "up to the airspace above", at the latest the floor of Class A.
+_FAA_MARKER, _CLASS_A_FLOOR_FT = -9998, 18_000.0
+_SIDES = ("floor", "ceiling")
 
 
-def parse_limits_ft(properties: dict[str, Any], config: DataConfig) -> tuple[float, float]:
-    """Returns the floor and ceiling in `properties`, or `config.heights` where it has none."""
-    floor_ft, ceiling_ft = (_parse_limit_ft(properties, side, config) for side in (0, 1))
+def parse_limits_ft(
+    properties: dict[str, Any], config: DataConfig, add_note: Callable[[str], None]
+) -> tuple[float, float]:
+    """Returns the floor and ceiling in `properties`, or `config.heights` where it has none.
+
+    `add_note` is called with each assumption.
+    """
+    floor_ft, ceiling_ft = (_parse_limit_ft(properties, side, config, add_note) for side in (0, 1))
+    if ceiling_ft == _FAA_MARKER and 0 <= floor_ft < _CLASS_A_FLOOR_FT:
+        ceiling_ft = _CLASS_A_FLOOR_FT
+        add_note(f"the ceiling {_FAA_MARKER}, up to the airspace above, is read as 18,000 ft")
+    for side_name, limit_ft in zip(_SIDES, (floor_ft, ceiling_ft), strict=True):
+        if -math.inf < limit_ft < _MIN_HEIGHT_FT:
+            raise errors.InputError(
+                f"its {side_name}, {limit_ft:.0f}, is a marker and not a height, as the FAA's "
+                f"{_FAA_MARKER} means 'up to the airspace above'; replace it with a height."
+            )
     floor_ft = 0.0 if floor_ft == -math.inf else floor_ft
     ceiling_ft = min(ceiling_ft, volumes.UNLIMITED_FT)
     if not floor_ft < ceiling_ft:
@@ -53,7 +88,9 @@ def parse_limits_ft(properties: dict[str, Any], config: DataConfig) -> tuple[flo
     return floor_ft, ceiling_ft
 
 
-def _parse_limit_ft(properties: dict[str, Any], side: int, config: DataConfig) -> float:
+def _parse_limit_ft(
+    properties: dict[str, Any], side: int, config: DataConfig, add_note: Callable[[str], None]
+) -> float:
     """Returns the floor if `side` is 0, or the ceiling if it is 1."""
     key_units = {pair[side]: pair[2] for pair in _KEY_PAIRS}
     overridden_keys = [key for key in config.parse_pairs("columns") if key in key_units]
@@ -75,7 +112,10 @@ def _parse_limit_ft(properties: dict[str, Any], side: int, config: DataConfig) -
         )
     if config.heights:
         return _parse_height_ft("heights", config.heights.split(",")[side], "")
-    if key_units.keys() & properties.keys():  # JSON has no infinity, so exporters write null.
+    # JSON has no infinity, so exporters write null. Two nulls are missing limits.
+    has_other_limit = any(properties.get(pair[1 - side]) is not None for pair in _KEY_PAIRS)
+    if has_other_limit and key_units.keys() & properties.keys():
+        add_note(f"a null {_SIDES[side]} is read as {('the surface', 'unlimited')[side]}")
         return (0.0, math.inf)[side]
     raise errors.InputError(
         "it needs floor_ft and ceiling_ft (or floor_fl and ceiling_fl), "
@@ -96,7 +136,7 @@ def _format_height(properties: dict[str, Any], key: str) -> str | None:
     elif key.endswith("_val"):
         unit, datum = (properties.get(key.replace("val", suffix)) for suffix in ("uom", "code"))
     elif re.fullmatch(r"[\d.]+", str(value)):
-        stem = re.sub(r"_(ft|fl|m)$", "", key)
+        stem = re.sub(r"_?(ft|fl|m)$", "", key)
         datum = _find_qualifier(properties, [stem, f"{stem}_"], _DATUM_SUFFIXES)
         if stem == key:
             unit = _find_qualifier(properties, [key, f"{key}_", ""], _UNIT_SUFFIXES)
@@ -132,6 +172,8 @@ def _parse_height_ft(key: str, text: str, default_unit: str) -> float:
     number = float(re.sub("[, ]", "", match["number"]))
     if number == 0:
         return 0.0
+    if number < _MIN_HEIGHT_FT:  # A marker has no unit or datum.
+        return number
     if match["surface"]:
         raise errors.InputError(
             f"{key}={text!r} is a height above the ground; write it as an altitude, such as 1500ft."

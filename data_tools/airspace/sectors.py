@@ -67,10 +67,20 @@ def read(config: DataConfig, receipt: Receipt | None = None) -> list[Sector]:
         )
     receipt.add_note("Sectors", format_names(sorted(names), 12))
     # Only the selected features are parsed, so that an invalid one can be left out.
+    assumptions: dict[str, list[str]] = {}
     parts = {
-        member: [_parse_part(feature, config, receipt) for feature in features_by_name[member]]
+        member: [
+            _parse_part(feature, config, receipt, assumptions)
+            for feature in features_by_name[member]
+        ]
         for member in sorted({member for name in names for member in members[name]})
     }
+    for name in parts:
+        if len(layers := dict.fromkeys(feature.layer for feature in features_by_name[name])) > 1:
+            text = f"the features of one name in {format_names([*layers])} form one sector"
+            assumptions.setdefault(text, []).append(name)
+    for text, sector_names in assumptions.items():
+        receipt.add_note("Sectors", f"{format_names([*dict.fromkeys(sector_names)])}: {text}")
     return [
         _build_sector(
             name,
@@ -189,10 +199,18 @@ def _parse_inline_shape(text: str) -> features.Feature:
     )
 
 
-def _parse_part(feature: features.Feature, config: DataConfig, receipt: Receipt) -> _SectorPart:
-    name, properties, geometry, source_properties = feature
+def _parse_part(
+    feature: features.Feature,
+    config: DataConfig,
+    receipt: Receipt,
+    assumptions: dict[str, list[str]],
+) -> _SectorPart:
+    """Returns the part that `feature` defines, adding its name to the `assumptions` it needs."""
+    name, properties, geometry, source_properties, _ = feature
     try:
-        floor_ft, ceiling_ft = limits.parse_limits_ft(properties, config)
+        floor_ft, ceiling_ft = limits.parse_limits_ft(
+            properties, config, lambda text: assumptions.setdefault(text, []).append(name)
+        )
         outline = _parse_outline(geometry)
         if not outline.is_valid:
             outline = shapely.make_valid(outline, method="structure", keep_collapsed=False)

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import pandas as pd
@@ -50,14 +49,6 @@ def read_source(
     if not (may_be_empty or any(len(frame) for frame in frames)):
         raise errors.InputError("The file has no rows.")
     return pd.concat(frames) if frames else pd.DataFrame(columns=read_column_names(source, config))
-
-
-def read_first_column_names(pattern: str, config: DataConfig) -> list[str]:
-    """Returns the column names of the first intact table of `pattern`; none if JSON precedes it."""
-    for source in sources.find_sources(pattern):
-        with suppress(sources.CorruptFileError, sources.NoTableError), source.annotate_errors():
-            return [] if source.is_json else read_column_names(source, config)
-    return []
 
 
 def read_column_names(source: sources.Source, config: DataConfig) -> list[str]:

@@ -1,5 +1,6 @@
 """Writes the rows of a live feed as they arrive, continuing an earlier process's file."""
 
+import csv
 import io
 import itertools
 import mmap
@@ -7,6 +8,8 @@ import pathlib
 import re
 import sys
 from collections.abc import Iterable
+from typing import BinaryIO
+lazy import fcntl
 
 import pandas as pd
 
@@ -15,13 +18,16 @@ from data_tools.config import STREAM
 from hgrl_jax import errors
 
 _ROW_START = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ),")
+# A line break between quotes is within a cell.
+_COMPLETE_ROWS = re.compile(rb'(?:(?:[^"\n]|"[^"]*+")*+\n)*+')
 
 
 def append_tables(tables: Iterable[pd.DataFrame], output_path: str) -> None:
     """Appends `tables`, whose first column is `time`, to the CSV `output_path`, or stdout for `-`.
 
-    The first table creates the file. An existing file must have the same columns; minutes
-    up to its last row are then skipped, and an incomplete last line is removed.
+    The first table creates the file, which is then locked against other processes. An existing
+    file must have the same columns. Its incomplete last row is removed, the rows that its last
+    minute lacks are added, and earlier minutes are skipped.
     """
     tables = iter(tables)
     if (first := next(tables, None)) is None:
@@ -33,16 +39,36 @@ def append_tables(tables: Iterable[pd.DataFrame], output_path: str) -> None:
     path = pathlib.Path(output_path)
     path.parent.mkdir(parents=True, exist_ok=True)
     header = _format_rows(first[:0], has_header=True)
-    is_resumed = path.is_file() and path.stat().st_size > 0
-    last_time = _prepare_resume(path, header) if is_resumed else None
     with path.open("ab") as file:
-        file.write(b"" if is_resumed else header)
+        stored_rows = []
+        if path.is_file():
+            _lock_file(file, path)
+            stored_rows = _prepare_resume(path, header)
+        if not path.is_file() or not path.stat().st_size:
+            file.write(header)
+        if stored_rows:
+            print(
+                f"Continuing {path}; minutes up to {stored_rows[0][0]} are skipped.",
+                file=sys.stderr,
+            )
         for table in tables:
-            new_rows = table if last_time is None else table[table["time"] > last_time]
+            new_rows = _select_new_rows(table, stored_rows) if stored_rows else table
             if len(new_rows):
-                last_time = None
+                stored_rows = []
                 file.write(_format_rows(new_rows, has_header=False))
                 file.flush()
+
+
+def _lock_file(file: BinaryIO, path: pathlib.Path) -> None:
+    """Takes an exclusive lock on `file`, which ends when it is closed or the process dies."""
+    if sys.platform == "win32":
+        return
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise errors.InputError(
+            f"Another process is writing to {path}; stop it, or pass a new path to --out."
+        ) from None
 
 
 def _format_rows(table: pd.DataFrame, has_header: bool) -> bytes:
@@ -51,23 +77,51 @@ def _format_rows(table: pd.DataFrame, has_header: bool) -> bytes:
     return buffer.getvalue()
 
 
-def _prepare_resume(path: pathlib.Path, header: bytes) -> pd.Timestamp | None:
-    """Truncates `path` to complete lines, and returns the time of its last row, if any."""
+def _parse_rows(content: bytes) -> list[list[str]]:
+    return list(csv.reader(io.StringIO(content.decode(errors="replace"), newline="")))
+
+
+def _select_new_rows(table: pd.DataFrame, stored_rows: list[list[str]]) -> pd.DataFrame:
+    """Returns the rows of `table` that follow `stored_rows`, the last minute in the file."""
+    last_time = pd.Timestamp(stored_rows[0][0])
+    is_last = table["time"] == last_time
+    is_new = table["time"] > last_time
+    rows = _parse_rows(_format_rows(table[is_last][: len(stored_rows)], has_header=False))
+    # The second column names the sector or position. Other values may differ after a restart.
+    if [row[:2] for row in rows] == [row[:2] for row in stored_rows]:
+        is_new |= is_last & (is_last.cumsum() > len(stored_rows))
+    return table[is_new]
+
+
+def _prepare_resume(path: pathlib.Path, header: bytes) -> list[list[str]]:
+    """Truncates `path` to complete rows, and returns the cells of those of its last minute."""
     with path.open("r+b") as file:
-        if file.read(len(header)) != header:
+        start = file.read(len(header))
+        if not header.startswith(start):
             raise errors.InputError(
                 f"{path} exists and does not have the columns of this feed; restart with the "
                 "same model and flags, or pass a new path to --out."
             )
+        if start != header:
+            file.truncate(0)
+            return []
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            start = size = content.rfind(b"\n") + 1
-            time_text = ""
-            while start > len(header) and not time_text:
-                start = content.rfind(b"\n", 0, start - 1) + 1
-                if match := _ROW_START.match(content[start : start + 32]):
-                    time_text = match[1].decode()
-        file.truncate(size)
-    if not time_text:
-        return None
-    print(f"Continuing {path}; minutes up to {time_text} are skipped.", file=sys.stderr)
-    return pd.Timestamp(time_text)
+            # The last minute may be only an incomplete row, so the one before is read too.
+            offset = _find_minute_start(content, len(content), len(header))
+            offset = _find_minute_start(content, offset, len(header))
+            tail = _COMPLETE_ROWS.match(content[offset:])[0]  # type: ignore[index]
+        file.truncate(offset + len(tail))
+    rows = [row for row in _parse_rows(tail) if row and _ROW_START.match(f"{row[0]},".encode())]
+    return [row for row in rows if row[0] == rows[-1][0]]
+
+
+def _find_minute_start(content: mmap.mmap, end: int, header_size: int) -> int:
+    """Returns the offset of the first row of the last minute that starts before `end`."""
+    start, time_text = header_size, None
+    while end > header_size:
+        end = content.rfind(b"\n", 0, end - 1) + 1
+        if match := _ROW_START.match(content[end : end + 32]):
+            if time_text not in (None, match[1]):
+                break
+            start, time_text = end, match[1]
+    return start

@@ -14,11 +14,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hgrl_jax import configs, errors
 from hgrl_jax.models import base, graph_classifier
 from hgrl_jax.networks import classifier
 
 _SETTING_TYPES = (bool, int, float, str, tuple)
+# Half-precision rounding moves the sum of a row of probabilities by less than this.
+_SUM_TOLERANCE = 0.02
 
 
 class Entry(NamedTuple):
@@ -88,6 +92,44 @@ def _compute_source_digest(module_name: str) -> str:
     return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
 
 
+def _check_probabilities(output: Any, samples: base.Samples, path: str) -> None:
+    """Raises `InputError` unless `output` is a distribution over the levels for each sample."""
+    probabilities = np.asarray(output, float)
+    expected_shape = len(samples.index), samples.num_levels
+    if probabilities.shape != expected_shape:
+        raise errors.InputError(
+            f"{path} returned probabilities of shape {probabilities.shape}; it must be "
+            f"{expected_shape}, a row for each sample and a column for each level."
+        )
+    sum_error = np.abs(probabilities.sum(axis=1) - 1)
+    is_valid = (probabilities >= 0).all(axis=1) & (sum_error <= _SUM_TOLERANCE)
+    if not is_valid.all():
+        row = probabilities[~is_valid][0]
+        raise errors.InputError(
+            f"{path} returned the probabilities {row.round(3).tolist()}; each row must be "
+            "non-negative and sum to 1. Apply jax.nn.softmax to logits or log-probabilities."
+        )
+
+
+def _add_output_checks(model: base.Model, path: str) -> base.Model:
+    """Returns `model`, imported from `path`, with a check of every probability that it returns."""
+
+    def predict_probabilities(config: Any, state: base.State, samples: base.Samples) -> np.ndarray:
+        probabilities = model.probabilities(config, state, samples)
+        _check_probabilities(probabilities, samples, path)
+        return probabilities
+
+    def predict_values(config: Any, state: base.State, samples: base.Samples) -> Any:
+        regression = model.predict_values(config, state, samples)  # type: ignore[misc]
+        _check_probabilities(regression.probabilities, samples, path)
+        return regression
+
+    return model._replace(
+        probabilities=predict_probabilities,
+        predict_values=predict_values if model.predict_values else None,
+    )
+
+
 def import_entry(path: str) -> Entry:
     """Imports `path`, which names a `GraphClassifier` subclass or a `base.Model`."""
     module_name, _, attribute = path.rpartition(".")
@@ -103,7 +145,7 @@ def import_entry(path: str) -> Entry:
     definition = getattr(module, attribute, None)
     digest = _compute_source_digest(module_name)
     if isinstance(definition, base.Model):
-        return Entry(definition, definition.default_config, digest)
+        return Entry(_add_output_checks(definition, path), definition.default_config, digest)
     if inspect.isclass(definition) and issubclass(definition, classifier.GraphClassifier):
         return Entry(graph_classifier.build_model(definition), _build_config(definition), digest)
     raise errors.InputError(

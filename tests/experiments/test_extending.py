@@ -5,12 +5,14 @@ import re
 import shlex
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from experiments import api
 from experiments.runner import settings
 from hgrl_jax import errors, models, trained
+from hgrl_jax.models import base
 from tests.support import runs, scenes
 
 pytestmark = pytest.mark.usefixtures("cache_datasets")
@@ -116,3 +118,21 @@ def test_network_fields_become_settings(tmp_path):
 def test_invalid_import_path_is_rejected(path, message):
     with pytest.raises(errors.InputError, match=message):
         models.register(path)
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        ("np.log({})", "softmax to logits or log-probabilities"),
+        ("2 * {}", "sum to 1"),
+        ("{}[:, :1]", r"shape \(1, 1\); it must be \(1, 2\)"),
+    ],
+)
+def test_a_model_that_does_not_return_probabilities_is_refused(expression, message, tmp_path):
+    result = 'state["probabilities"][samples.inputs[samples.index]]'
+    (tmp_path / "my_model.py").write_text(HISTOGRAM.replace(result, expression.format(result)))
+    models.register("my_model.HISTOGRAM")
+    samples = base.Samples(np.zeros(1, int), np.zeros(1, int), cuts=np.ones(1))
+    state = {"probabilities": np.array([[0.25, 0.75]])}
+    with pytest.raises(errors.InputError, match=message):
+        models.get("my_model.HISTOGRAM").probabilities(None, state, samples)

@@ -1,6 +1,7 @@
 """Limits, names and capacities in the forms that publishers use, and GIS formats."""
 
 import math
+import struct
 import zipfile
 
 import numpy as np
@@ -46,6 +47,10 @@ def make_openaip_limits(lower, upper):
         (make_faa_limits((180, "FL", "STD"), (-9998, None, "UNLTD")), (18_000, 99_900)),
         (make_openaip_limits((1524, 0, 1), (195, 6, 2)), (5000, 19_500)),
         (make_openaip_limits((0, 1, 0), (4500, 1, 1)), (0, 4500)),
+        (make_faa_limits((0, "FT", "SFC"), (-9998, "FT", None)), (0, 18_000)),
+        ({"lowerCeiling": {"value": 2500, "unit": "FT"}, "upperCeiling": "FL95"}, (2500, 9500)),
+        ({"floorFt": 2500, "ceilingFL": 95}, (2500, 9500)),
+        ({"lowerLimitM": 762, "upper_limit_ft": 9500}, (2500, 9500)),
         ({"MIN_FLIGHT": 195, "MAX_FLIGHT": 999}, (19_500, 99_900)),
         ({"min_fl": 0, "max_fl": 195}, (0, 19_500)),
         ({"lower": {"value": 2500, "unit": "FT"}, "upper": {"value": 195}}, (2500, 19_500)),
@@ -72,6 +77,8 @@ def test_published_limits_outrank_heights(properties, expected_ft, tmp_path):
         ({"floor": "1000 ft AGL", "ceiling": "FL95"}, "above the ground"),
         (make_faa_limits((700, "FT", "SFC"), (10_000, "FT", "MSL")), "above the ground"),
         (make_openaip_limits((1000, 1, 0), (195, 6, 2)), "above the ground"),
+        (make_faa_limits((180, "FL", "STD"), (-9998, "FT", None)), "ceiling, -9998, is a marker"),
+        ({"floor_ft": -9999, "ceiling_ft": 9500}, "floor, -9999, is a marker"),
         ({"min_alt": 0, "max_alt": 9500}, "min_alt, max_alt look like limits"),
         ({**UPPER, "sustained_occupancy": 15}, "sustained_minutes"),
         ({**UPPER, "hourly_capacity": -1}, "hourly_capacity=-1"),
@@ -181,3 +188,60 @@ def test_a_setting_that_a_shapefile_truncated_must_be_named(tmp_path):
     with pytest.raises(errors.InputError, match="--columns=separation_nm=separation"):
         read_sectors(path)
     assert read_sectors(path, columns="separation_nm=separation")[0].separation_nm == 3
+
+
+def test_one_null_limit_is_open_and_two_are_missing(tmp_path):
+    receipt = Receipt()
+    (sector,) = read_sectors(write_boxes(tmp_path, {"lower": 245, "upper": None}), receipt)
+    assert (sector.floor_ft, sector.ceiling_ft) == (24_500, 99_900)
+    assert "a null ceiling is read as unlimited" in str(receipt)
+    with pytest.raises(errors.InputError, match="Sector TMA: it needs floor_ft"):
+        read_sectors(write_boxes(tmp_path, {"name": "TMA", "lower": None, "upper": None}))
+
+
+@pytest.mark.parametrize("stated_keys", [(), ("floor",)])
+def test_a_placemark_without_the_limits_of_the_others_is_refused(stated_keys, tmp_path):
+    pytest.importorskip("pyogrio")
+
+    def make_placemark(name, keys):
+        limits = {"floor": "FL245", "ceiling": "FL660"}
+        data = "".join(f'<Data name="{k}"><value>{limits[k]}</value></Data>' for k in keys)
+        polygon = KML_LAYER[KML_LAYER.index("<Polygon>") : KML_LAYER.index("</Folder>")]
+        return f"<Placemark><name>{name}</name><ExtendedData>{data}</ExtendedData>{polygon}"
+
+    placemarks = make_placemark("UPPER", ("floor", "ceiling")) + make_placemark("TMA", stated_keys)
+    with pytest.raises(errors.InputError, match="Sector TMA: it needs floor_ft"):
+        read_sectors(write_file(tmp_path, "a.kml", KML.format(placemarks)))
+
+
+@pytest.mark.parametrize("is_page", [False, True])
+def test_reads_properties_beside_the_geometry_as_in_openaip_json(is_page, tmp_path):
+    geometry = make_feature(0, 0, 1, 1)["geometry"]
+    items = [
+        {"name": name, "type": 0, "geometry": geometry} | make_openaip_limits((50, 6, 2), upper)
+        for name, upper in (("A", (150, 6, 2)), ("B", (9500, 1, 1)))
+    ]
+    path = write_file(tmp_path, "a.json", {"page": 1, "items": items} if is_page else items)
+    limits = {s.name: (s.floor_ft, s.ceiling_ft) for s in read_sectors(path, heights="0,UNL")}
+    assert limits == {"A": (5000, 15_000), "B": (5000, 9500)}
+
+
+def test_reads_a_curved_outline_and_notes_a_name_in_two_layers(tmp_path):
+    pyogrio = pytest.importorskip("pyogrio")
+    # A CurvePolygon (10) of one CircularString (8): a circle of radius 1 around 7 E 46 N.
+    circle = struct.pack("<BIIBII10d", 1, 10, 1, 1, 8, 5, 6, 46, 7, 47, 8, 46, 7, 45, 6, 46)
+    for layer, outline in {"old": circle, "new": shapely.box(8, 46, 9, 47).wkb}.items():
+        pyogrio.raw.write(
+            tmp_path / "a.gpkg",
+            np.array([outline], object),
+            [np.array(["A"], object)],
+            ["name"],
+            layer=layer,
+            geometry_type="Unknown",
+            crs="EPSG:4326",
+        )
+    receipt = Receipt()
+    (sector,) = read_sectors(tmp_path / "a.gpkg", receipt, heights="0,UNL")
+    areas = sorted(prism.outline.area for prism in sector.prisms)
+    assert areas == pytest.approx([1, math.pi], rel=0.002)
+    assert "A: the features of one name in a.gpkg (layer old), a.gpkg (layer new)" in str(receipt)

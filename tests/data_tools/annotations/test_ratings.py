@@ -70,9 +70,8 @@ def test_a_third_rater_resolves_disagreements(tmp_path):
     rated = read_ratings(tmp_path, "time,level,rater", *lines)
     assert get_levels(rated) == {0: 1, 1: 2, 2: 4, 4: 3}
     # Squared differences average 1/2, and 9/8 by chance: kappa is 5/9.
-    assert "50.0% of 4 shared sector-minutes (MAE 0.500, quadratic weighted kappa 0.56)" in str(
-        rated
-    )
+    assert "50.0% of 4 shared sector-minutes (MAE 0.500" in str(rated)
+    assert rated.agreement["kappa"] == pytest.approx(5 / 9)
     assert "1 disagreements settled by another rater, 1 left out" in str(rated)
 
 

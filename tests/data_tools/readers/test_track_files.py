@@ -298,3 +298,26 @@ def test_a_receiver_position_beside_the_aircraft_position_requires_columns():
         read_reports(frame, columns="latitude=lat")
     reports, _ = read_reports(frame, columns="latitude=lat,longitude=lon")
     np.testing.assert_array_equal(reports[["latitude", "longitude"]], frame[["lat", "lon"]])
+
+
+@pytest.mark.parametrize(
+    ("header", "factors"),
+    [
+        ("ts,icao24,callsign,lat,lon,altBaroFt,gsKt,trackDeg,baroRateFpm", [1, 1, 1]),
+        (
+            "timeUtc,icaoAddress,callSign,latDeg,lonDeg,altitudeM,groundSpeedKmH,trk,vertRateMps",
+            [0.3048, 1.852, 0.00508],
+        ),
+        ("TS,HEX,FLIGHT,LAT,LON,flightLevel,GSKTS,trueTrackDeg,vsFtMin", [0.01, 1, 1]),
+    ],
+)
+def test_headers_that_join_a_name_and_a_unit_are_read(header, factors, tmp_path):
+    flight = make_flight(seconds=[0, 10, 20], rate=1200)
+    names = ["latitude", "longitude", "altitude", "groundspeed", "track", "vertical_rate"]
+    frame = flight[["timestamp", "icao24", "callsign", *names]]
+    frame[["altitude", "groundspeed", "vertical_rate"]] *= factors
+    text = frame.to_csv(header=header.split(","), index=False)
+    reports, receipt = read_reports(write_file(tmp_path, "a.csv", text))
+    np.testing.assert_allclose(reports[names], flight[names])
+    assert reports["time_s"][0] == T0_S
+    assert "Columns" not in receipt.notes
