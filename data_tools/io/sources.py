@@ -133,7 +133,9 @@ class Source:
         head = self.read_head(_FOREIGN_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
         for pattern, format_name in _FOREIGN_FORMATS.items():
             if re.match(pattern, head):
-                raise errors.InputError(f"The {format_name} format is not supported; {remedy}.")
+                # HTML is usually a server's error page, saved instead of the data.
+                error_type = CorruptFileError if format_name == "HTML" else errors.InputError
+                raise error_type(f"The {format_name} format is not supported; {remedy}.")
 
     def iter_documents(self, on_damage: Callable[[str], None] | None = None) -> Iterator[Any]:
         """Yields each JSON value: one for a plain file, many for JSON lines.

@@ -38,6 +38,7 @@ class Dataset:
         recordings: the recording of each sector, if there are several.
         coverage: the fraction of each sector's minutes that were observed.
         inputs: the SHA-256 of each input file.
+        rater_agreement: the result of `votes.measure_agreement`, if the labels are ratings.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Dataset:
     recordings: dict[str, str] = dataclasses.field(default_factory=dict)
     coverage: dict[str, float] = dataclasses.field(default_factory=dict)
     inputs: dict[str, str] = dataclasses.field(default_factory=dict)
+    rater_agreement: dict[str, float | None] = dataclasses.field(default_factory=dict)
 
     @property
     def traffic(self) -> str:
@@ -170,6 +172,7 @@ def _attach_ratings(data: Dataset, rated: ratings.Ratings) -> Dataset:
         labels="ratings",
         receipt=f"{data.receipt}\n{rated}",
         span_s=span_s,
+        rater_agreement=rated.agreement,
     )
 
 

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from data_tools import config as data_settings
+from data_tools.annotations import votes
 from experiments.datasets import dataset, digests
 from experiments.inference import rating
 from experiments.runner import cross_validation, provenance, score_tables
@@ -115,6 +116,8 @@ def evaluate_model(path: str, config: data_settings.DataConfig) -> dict[str, Any
     track_digests = digests.compute_input_digests([config.tracks]).values()
     if set(track_digests) & set(model.provenance.get("inputs", {}).values()):
         notes.append("The model was trained on these tracks, so its scores are not held out.")
+    if data.labels == "ratings":
+        notes.append(votes.describe_agreement(data.rater_agreement))
     predicted_levels = {name: prediction.level for name, prediction in predictions.items()}
     return {
         "model": model.source,
@@ -126,6 +129,7 @@ def evaluate_model(path: str, config: data_settings.DataConfig) -> dict[str, Any
         "notes": notes,
         "models": metrics.compare_predictions(labels, predictions, data.assign_blocks(index)),
         "sectors": score_tables.score_sectors(predicted_levels, labels, index, data),
+        "raters": data.rater_agreement,
         "receipt": data.receipt,
         "provenance": provenance.build_record(data.inputs | digests.compute_input_digests([path])),
     }

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from data_tools.annotations import votes
 from experiments.datasets import dataset
 from experiments.reports import page
 from experiments.runner import (
@@ -54,6 +55,22 @@ def _describe_skewed_folds(result: cross_validation.CrossValidationResult) -> It
             f"In {skewed_count} of {len(folds)} folds, over {_MAX_COMMONEST_SHARE:.0%} of the test "
             "minutes have one level, so accuracy says little there. For airspaces of different "
             "density, python -m experiments.evaluate scores a model on the common scale."
+        )
+
+
+def _describe_raters(data: dataset.Dataset) -> Iterator[str]:
+    """Yields the raters' agreement with each other, if the labels of `data` are ratings."""
+    if data.labels == "ratings":
+        yield votes.describe_agreement(data.rater_agreement)
+
+
+def _describe_saved_model(scores: Mapping[str, Any], saved_name: str) -> Iterator[str]:
+    """Yields a note if another model in `scores` has a lower MAE than `saved_name`."""
+    best = min(scores, key=lambda name: scores[name]["mae"])
+    if scores[best]["mae"] < scores[saved_name]["mae"]:
+        yield (
+            f"model.npz holds {saved_name}, the first of --config.models, and not the winner. To "
+            f"save {best}, list it first and use another --workdir."
         )
 
 
@@ -112,7 +129,7 @@ def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
     )
     trials = [
         cross_validation.ModelSpec(name, settings.get_model_config(config, name), config.seed)
-        for name in settings.get_model_names(config)
+        for name in data_loading.select_model_names(config, data)
     ]
     results = {t.name: cross_validation.evaluate_trial(t, data, folds, directory) for t in trials}
     scores = cross_validation.score_results(results, data)
@@ -121,6 +138,7 @@ def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
     levels = {name: result.prediction.level for name, result in results.items()}
     sector_scores = score_tables.score_sectors(levels, first.truth, first.index, data)
     values |= {"num_levels": data.num_levels, "models": scores, "sectors": sector_scores}
+    values |= {"saved_model": trials[0].name, "raters": data.rater_agreement}
     predictions = score_tables.build_prediction_table(results, data)
     outputs.write_metrics(directory, data, values, predictions)
     directory.write_text("receipt.txt", data.receipt + "\n")
@@ -131,7 +149,9 @@ def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
         *_describe_small_folds(folds),
         *_describe_skewed_folds(first),
         score_tables.build_score_table(scores),
+        *_describe_raters(data),
         score_tables.describe_winner(scores),
+        *_describe_saved_model(scores, trials[0].name),
     ]
     title = f"Air traffic complexity: {data.traffic} traffic, {data.labels} labels"
     parts = [*summary, *_build_sections(results, scores, sector_scores, data, model)]

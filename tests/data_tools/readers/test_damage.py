@@ -30,7 +30,7 @@ LOGS = {
 
 
 def read_files(directory, contents, **settings):
-    """Returns the seconds after `T0_S` of the reports in `contents`, by file name, and the receipt."""
+    """Writes `contents`, by file name; returns the reports' seconds after `T0_S` and receipt."""
     for name, content in contents.items():
         (directory / name).write_bytes(content)
     receipt = Receipt()
