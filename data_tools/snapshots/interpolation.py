@@ -115,7 +115,7 @@ def _interpolate_segments(segments: Columns, time_s: np.ndarray) -> Columns:
         "altitude_ft": segments["start_altitude_ft"] + fraction * climb_ft,
         "groundspeed_kt": segments["length_nm"] / duration_s * units.SECONDS_PER_HOUR,
         "track_deg": np.degrees(track_rad) % 360,
-        "vertical_rate_fpm": climb_ft / duration_s * _MINUTE_S,
+        "vertical_rate_fpm": climb_ft * _MINUTE_S / duration_s,
     }
 
 

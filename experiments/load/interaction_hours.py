@@ -71,13 +71,13 @@ def add_indicators(hours: pd.DataFrame) -> pd.DataFrame:
 
 def _iter_days(state_tables: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
     """Yields the `_COLUMNS` of each UTC day of `state_tables`."""
-    parts = (
-        (day, part)
-        for table in state_tables
-        for day, part in table.assign(**{k: v for k, v in _DEFAULTS.items() if k not in table})[
-            _COLUMNS
-        ].groupby(times.to_epoch_seconds(table["time"]) // units.SECONDS_PER_DAY)
-    )
+
+    def split_days(table: pd.DataFrame) -> Iterable[tuple[int, pd.DataFrame]]:
+        table = table.assign(**{k: value for k, value in _DEFAULTS.items() if k not in table})
+        day = times.to_epoch_seconds(table["time"]) // units.SECONDS_PER_DAY
+        return table[_COLUMNS].groupby(day)
+
+    parts = itertools.chain.from_iterable(map(split_days, state_tables))
     for _, group in itertools.groupby(parts, lambda item: item[0]):
         yield pd.concat([part for _, part in group], ignore_index=True)
 
@@ -185,8 +185,11 @@ class _DayMeter:
         span_min, data_min = hours.size(), hours["has_state"].sum()
         self._gap_minute_count += int((span_min - data_min)[data_min > 0].sum())
         # Trajectories are complete, so there is no traffic before the first or after the last.
-        period_min = span_min.mask(hours[interpolation.INTERPOLATED].any(), _MINUTES_PER_HOUR)
-        period_min = period_min[data_min > 0]
+        is_interpolated = hours[interpolation.INTERPOLATED].any()
+        period_min = span_min.mask(is_interpolated, _MINUTES_PER_HOUR)
+        # Their last minute is empty, and starts no hour or day of its own.
+        is_after_end = is_interpolated & (span_min == 1) & (hours["flight"].count() == 0)
+        period_min = period_min[(data_min > 0) & ~is_after_end]
         self._partial_hour_count += int((period_min < _MINUTES_PER_HOUR).sum())
         return period_min
 
