@@ -4,6 +4,9 @@
         --capacity=capacity.csv --report=plan.html
     python -m experiments.plan --tracks=states.parquet --sectors=sectors.geojson \\
         --groups='A+B,A+B+C' --horizon_min=15 --out=scheme.csv
+    python -m experiments.plan --tracks=days/ --sectors=sectors.geojson --date=2024-03-14 --out=-
+    python -m experiments.plan --tracks=swiss --sectors=swiss --scheme=scheme.csv --growth=1.1 \\
+        --out=scored.csv
     feed | python -m experiments.plan --tracks=- --sectors=sectors.geojson --horizon_min=15 \\
         --out=advice.csv --report=plan.html
 """
@@ -34,9 +37,13 @@ def main() -> None:
             "save the feed and pass it to --tracks."
         )
     outputs = options.out, options.capacity, options.report, options.calibrate
-    inputs = [config.tracks, config.sectors, options.model]
+    inputs = [config.tracks, config.sectors, options.model, options.scheme]
     if options.calibrate and not options.calibrate.lower().endswith((".geojson", ".json")):
         raise errors.InputError(f"--calibrate is {options.calibrate!r}; use a .geojson file.")
+    if options.calibrate and (options.date or options.growth != 1):
+        raise errors.InputError("--calibrate fits the recorded traffic; omit --date and --growth.")
+    if options.scheme:
+        files.require_paths(options.scheme)
     flag_checks.check_inputs(config, options.model)
     for table in (options.out, options.capacity):
         flag_checks.check_table(table)

@@ -21,7 +21,7 @@ def run_command(
 ) -> None:
     """Plans `config.tracks` with `options`, writes each path that is set, and prints a receipt."""
     plan = planner.make_plan(config, options)
-    if output_path or report_path:
+    if output_path or report_path or options.has_scheme:
         rows = plan.scheme.rows
     else:
         del plan.receipt.notes["Candidates"]

@@ -1,8 +1,10 @@
 """Reads the elementary sectors of a plan, and the groups in which they may be merged."""
 
 import dataclasses
+import datetime
 import functools
 import itertools
+import re
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ from data_tools.config import DataConfig
 from data_tools.receipt import Receipt, format_names
 from experiments.load import settings
 from hgrl_jax import errors
+from hgrl_jax.forecasting import local_days
 from hgrl_jax.load import overload as overloads
 from hgrl_jax.planning import candidates, configurations
 
@@ -52,6 +55,11 @@ class Airspace:
         """The `[S]` mask of each elementary sector, then of each of `unions`, by name."""
         names = (sector.name for sector in self.sectors)
         return dict(zip(names, np.eye(len(self.sectors), dtype=bool), strict=True)) | self.unions
+
+    @functools.cached_property
+    def time_zone(self) -> datetime.tzinfo:
+        """The zone of the local clock."""
+        return local_days.find_time_zone(*self.sectors[0].origin)
 
     @functools.cached_property
     def candidates(self) -> Groups:
@@ -133,7 +141,8 @@ def read_airspace(config: DataConfig, options: settings.PlanSettings, receipt: R
         )
     contact = adjacency.compute_contact(elementary)
     if options.groups:
-        diagram = configurations.build_diagram(_parse_groups(options.groups, elementary, unions))
+        masks = [parse_group(t, names, unions) for t in options.groups.split(",") if t.strip()]
+        diagram = configurations.build_diagram(np.array(masks, bool).reshape(-1, len(names)))
         description, hierarchy = "the listed groups and each sector alone", diagram.groups
     else:
         centers = np.array([sector.center for sector in elementary])
@@ -170,19 +179,16 @@ def _reject_partial_unions(elementary: list[volumes.Sector], union_names: Contai
                 )
 
 
-def _parse_groups(
-    text: str, elementary: list[volumes.Sector], unions: dict[str, np.ndarray]
-) -> np.ndarray:
-    """Returns `[G, S]` masks of the groups in `text`, whose terms are globs or `unions`."""
-    names = [sector.name for sector in elementary]
+def parse_group(text: str, names: list[str], unions: dict[str, np.ndarray]) -> np.ndarray:
+    """Returns the mask of the sector `names` in `text`: globs or `unions`, joined by `+`.
 
-    def parse_term(term: str) -> np.ndarray:
-        return (
-            unions[term] if term in unions else np.isin(names, sectors.match_names(names, [term]))
-        )
-
-    items = [
-        sectors.split_terms(item, [*names, *unions]) for item in text.split(",") if item.strip()
-    ]
-    masks = [np.any([parse_term(term.strip()) for term in terms], axis=0) for terms in items]
-    return np.array(masks, bool).reshape(-1, len(names))
+    It reads the result of `Airspace.format_name`.
+    """
+    text, known_names = text.strip(), [*names, *unions]
+    terms = text[1:-1].split(")+(") if re.fullmatch(r"\(.*\)\+\(.*\)", text) else []
+    mask = np.zeros(len(names), bool)
+    for term in terms or sectors.split_terms(text, known_names):
+        is_glob = not {"*", "?", "["}.isdisjoint(term) and term.strip() not in unions
+        for name in sectors.match_names(names if is_glob else known_names, [term]):
+            mask |= unions[name] if name in unions else np.equal(names, name)
+    return mask

@@ -10,8 +10,8 @@ import pandas as pd
 
 from data_tools.config import DataConfig
 from data_tools.receipt import Receipt, format_names
+from experiments.load import day_ahead, given_scheme, schemes, sources, variations
 from experiments.load import recording as recordings
-from experiments.load import schemes, sources
 from experiments.load.airspace import Airspace, Groups, read_airspace
 from experiments.load.settings import PlanSettings
 lazy from experiments.load import ahead, forecaster
@@ -24,6 +24,8 @@ class Plan:
     Attributes:
         risks: the forecasts of a plan that is made ahead from a complete recording.
         advice: the decisions of a live plan, whose `recording` is the latest hours of the feed.
+        day: the scenarios of `settings.date`, of which `recording` is the most typical.
+        given: the scheme of `settings.scheme`.
     """
 
     settings: PlanSettings
@@ -32,6 +34,8 @@ class Plan:
     receipt: Receipt
     risks: ahead.Risks | None = None
     advice: Sequence[ahead.Advice] = ()
+    day: day_ahead.Day | None = None
+    given: given_scheme.GivenScheme | None = None
 
     @property
     def is_live(self) -> bool:
@@ -41,15 +45,28 @@ class Plan:
     @functools.cached_property
     def scheme(self) -> schemes.Scheme:
         """The opening scheme. Unless it is live, its totals are added to `receipt`."""
-        arguments = self.recording, self.airspace, self.settings
         if self.advice:
             return ahead.evaluate_advice(self.recording, self.airspace, self.advice)
         if self.risks:
-            scheme = ahead.follow_forecasts(*arguments, self.risks)
+            scheme = ahead.follow_forecasts(
+                self.recording, self.airspace, self.settings, self.risks
+            )
+        elif not self.given:
+            scheme = self.optimum
+        elif self.day:
+            scheme = self.day.evaluate_intervals(self.airspace, *self.given[:2])
         else:
-            scheme = schemes.plan_with_hindsight(*arguments)
+            scheme = schemes.evaluate_intervals(self.recording, self.airspace, *self.given[:2])
         _note_scheme(self, scheme)
         return scheme
+
+    @functools.cached_property
+    def optimum(self) -> schemes.Scheme:
+        """The best scheme for `day`, or else with hindsight. It has the minutes of `given`."""
+        time_s = self.given.time_s if self.given else None
+        if self.day:
+            return self.day.plan_scheme(self.airspace, self.settings, self.receipt, time_s)
+        return schemes.plan_with_hindsight(self.recording, self.airspace, self.settings, time_s)
 
     @functools.cached_property
     def named_groups(self) -> Groups:
@@ -74,6 +91,9 @@ def make_plan(
     """Returns the plan that `settings` give for `tracks`, or for `config.tracks` if None."""
     receipt, risks = Receipt(), None
     airspace = read_airspace(config, settings, receipt)
+    table = None
+    if settings.has_scheme:
+        table = given_scheme.read_scheme(settings.scheme, config, airspace)
     state_tables = sources.iter_state_tables(config, receipt, tracks)
     if settings.horizon_min:
         model = ahead.CandidateForecaster(
@@ -91,17 +111,37 @@ def make_plan(
         chunks = list(map(observer.observe_states, state_tables))
     observer.update_receipt(receipt)
     observer.check_entries(receipt)
-    return Plan(settings, airspace, recordings.join_recordings(chunks, receipt), receipt, risks)
+    day = None
+    if settings.day:
+        day = day_ahead.build_day(
+            chunks, settings.day, airspace.time_zone, settings.growth, receipt
+        )
+        recording = day.typical_recording
+    else:
+        recording = variations.apply_growth(
+            recordings.join_recordings(chunks, receipt), settings.growth
+        )
+    if settings.growth != 1:
+        action = "copied and shifted in time" if settings.growth > 1 else "removed"
+        receipt.add_note("Growth", f"{settings.growth - 1:+.0%}: whole flights are {action}")
+    given = None
+    if table:
+        given = table.resolve_intervals(day.time_s if day else recording.time_s, airspace, receipt)
+    return Plan(settings, airspace, recording, receipt, risks, day=day, given=given)
+
+
+def _format_totals(scheme: schemes.Scheme, is_expected: bool) -> str:
+    return (
+        "{position_hours:,.1f} position-hours, at most {max_positions} positions, "
+        "{reconfigurations:,} reconfigurations, {overload_minutes:,} overloaded sector-minutes"
+    ).format_map(schemes.summarise_scheme(scheme.rows)) + " expected" * is_expected
 
 
 def _note_scheme(plan: Plan, scheme: schemes.Scheme) -> None:
     receipt = plan.receipt
-    receipt.add_note(
-        "Scheme",
-        "{position_hours:,.1f} position-hours, at most {max_positions} positions, "
-        "{reconfigurations:,} reconfigurations, {overload_minutes:,} overloaded "
-        "sector-minutes".format_map(schemes.summarise_scheme(scheme.rows)),
-    )
+    receipt.add_note("Scheme", _format_totals(scheme, bool(plan.day)))
+    if plan.given:
+        receipt.add_note("Optimum", _format_totals(plan.optimum, bool(plan.day)))
     if len(plan.airspace.sectors) > 1 and (names := plan.unobserved_names):
         receipt.add_note("Scheme", f"mostly unobserved: {format_names(names)}")
         receipt.add_note(

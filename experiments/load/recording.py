@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from data_tools.airspace import volumes
 from data_tools.readers import times
 from data_tools.receipt import Receipt
 from data_tools.snapshots import coverage, crossings, state_table
+from data_tools.snapshots.states import expand_ranges
 from experiments.load import traffic as locations
 from hgrl_jax import columns, units
 from hgrl_jax.load import group_sums, overload, scenarios
@@ -23,6 +24,9 @@ from hgrl_jax.load import group_sums, overload, scenarios
 _MIN_OVERLAP_SHARE = 0.01
 # A longer gap, such as the night between two recorded days, is not planned.
 _MAX_GAP_MINUTES = 60
+
+# Row indices, and the minute index that each row is given.
+type _Selection = tuple[np.ndarray, np.ndarray]
 
 
 class Statistics(NamedTuple):
@@ -57,16 +61,20 @@ class Recording:
         has_data: `[T]` whether the minute has any new position.
         is_observed: `[T, S]` the coverage of each sector.
         traffic: with one scenario for each minute.
+        flight: `[R]` the flight of each row of `traffic`, hashed as in `passages`.
         passages: the flights' movements through the sectors.
         is_simulated: whether any of the traffic is simulated.
+        is_interpolated: whether any of it comes from trajectories, such as filed ones.
     """
 
     time_s: np.ndarray
     has_data: np.ndarray
     is_observed: np.ndarray
     traffic: scenarios.Traffic
+    flight: np.ndarray
     passages: crossings.Passages
     is_simulated: bool
+    is_interpolated: bool
 
     def measure_groups(self, groups: np.ndarray, limits: overload.Limits) -> Statistics:
         """Returns the statistics of the bool `[G, S]` `groups`, which have `limits`."""
@@ -85,28 +93,42 @@ class Recording:
 
     def select_minutes(self, mask: np.ndarray) -> Recording:
         """Returns the recording of the minutes in the bool `[T]` `mask`."""
-        traffic, new_index = self.traffic, np.cumsum(mask) - 1
+        return self.take_minutes(np.flatnonzero(mask), self.time_s[mask])
 
-        def select_rows(minute_index: np.ndarray, *fields: Any) -> list:
-            rows = np.flatnonzero(mask[minute_index])
-            return [new_index[minute_index[rows]], *(field[rows] for field in fields)]
+    def take_minutes(self, index: np.ndarray, time_s: np.ndarray) -> Recording:
+        """Returns the minutes at `index`, which may repeat, as those of the sorted `time_s`."""
+        selections = []
+        for minute_index in (self.traffic.scenario, self.passages.minute_index):
+            order = np.argsort(minute_index, kind="stable")
+            first, end = np.searchsorted(minute_index, [index, index + 1], sorter=order)
+            new_index, rows = expand_ranges(first, end - first)
+            selections.append((order[rows], new_index))
+        coverage = {"has_data": self.has_data[index], "is_observed": self.is_observed[index]}
+        return dataclasses.replace(self, time_s=time_s, **coverage).take_rows(*selections)
 
-        scenario, points, membership = select_rows(
-            traffic.scenario, traffic.points, traffic.membership
-        )
-        return Recording(
-            self.time_s[mask],
-            self.has_data[mask],
-            self.is_observed[mask],
-            scenarios.Traffic(points, scenario, membership, int(mask.sum())),
-            crossings.Passages._make(select_rows(*self.passages)),
-            self.is_simulated,
+    def take_rows(self, points: _Selection, passages: _Selection) -> Recording:
+        """Returns the same minutes with the selected `points` of the traffic and `passages`."""
+        (rows, scenario), traffic = points, self.traffic
+        order = np.argsort(passages[1], kind="stable")
+        passage_rows, minute_index = (values[order] for values in passages)
+        return dataclasses.replace(
+            self,
+            traffic=scenarios.Traffic(
+                traffic.points.take(rows, axis=0),
+                scenario,
+                traffic.membership[rows],
+                len(self.time_s),
+            ),
+            flight=self.flight[rows],
+            passages=crossings.Passages._make(
+                [minute_index, *(field[passage_rows] for field in self.passages[1:])]
+            ),
         )
 
     @functools.cached_property
     def _passage_sums(self) -> group_sums.GroupSums:
         """The entries and the seconds inside. A passage enters unless it was recently inside."""
-        minute_index, duration_s, inside, recent = self.passages[:4]
+        minute_index, duration_s, inside, recent, _ = self.passages
         ones = np.ones(len(duration_s))
         return group_sums.build_sums(
             np.tile(minute_index, 2),
@@ -137,20 +159,23 @@ class Observer:
         if len(points):
             corners = np.vstack([*self._corners, points[:, : len(state_table.COORDINATES)]])
             self._corners = [corners.min(axis=0), corners.max(axis=0)]
-        traffic, _ = locations.locate_points(
+        traffic, point_index = locations.locate_points(
             self._sectors, points, minute_index[is_aircraft], len(time_s)
         )
         counts = np.zeros((len(time_s), len(self._sectors)), int)
         rows, sector_index = traffic.membership.nonzero()
         np.add.at(counts, (traffic.scenario[rows], sector_index), 1)
         self._peak_counts = np.maximum(self._peak_counts, counts.max(axis=0))
+        codes, flight_names = pd.factorize(states["flight"])
         return Recording(
             time_s,
             states["has_data"].to_numpy()[first_rows],
             self._coverage.flag_observed(states).to_numpy(),
             traffic,
+            pd.util.hash_array(flight_names.to_numpy(object))[codes[is_aircraft][point_index]],
             self._crossings.find_passages(states),
             bool(states["simulated"].any()),
+            "interpolated" in states and bool(states["interpolated"].any()),
         )
 
     @property
@@ -218,6 +243,8 @@ def concatenate_recordings(parts: Sequence[Recording]) -> Recording:
         np.concatenate([part.has_data for part in parts]),
         np.concatenate([part.is_observed for part in parts]),
         scenarios.Traffic(points, scenario, membership, int(offsets[-1])),
+        np.concatenate([part.flight for part in parts]),
         crossings.Passages._make(join_rows(part.passages for part in parts)),
         any(part.is_simulated for part in parts),
+        any(part.is_interpolated for part in parts),
     )

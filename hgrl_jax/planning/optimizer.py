@@ -43,7 +43,8 @@ def optimize_scheme(
 
     Args:
         diagram: the configurations of `G` groups.
-        overload_minutes: `[P, G]` the overloaded minutes of each group in each period.
+        overload_minutes: `[P, G]` the overloaded minutes of each group in each period, or their
+            expectation, whose cost is rounded to whole position-minutes.
         period_minutes: `[P]` the length of each period.
         objective: the costs and constraints. A scheme shorter than the minimum duration has
             one segment.
@@ -220,4 +221,4 @@ def _compute_costs(
     max_other_cost += objective.reconfiguration_cost * len(period_minutes)
     overload_cost = objective.overload_cost or max_other_cost + 1
     weights = 2.0 * diagram.groups.sum(axis=1) - 1
-    return period_minutes[:, None] + overload_cost * weights * overload_minutes
+    return period_minutes[:, None] + np.round(overload_cost * weights * overload_minutes)
