@@ -37,7 +37,7 @@ def measure_group(chunks, airspaces, group):
     tracker, parts = crossings.CrossingTracker(airspaces), []
     for states in chunks:
         passages = tracker.find_passages(states)
-        inside, recent = (flags.toarray()[:, group].any(axis=1) for flags in passages[2:])
+        inside, recent = (flags.toarray()[:, group].any(axis=1) for flags in passages[2:4])
         weights = inside & ~recent, inside * passages.duration_s
         minute_count = states["time"].nunique()
         parts.append([np.bincount(passages.minute_index, w, minute_count) for w in weights])
