@@ -15,6 +15,10 @@ from hgrl_jax import units
 # Pairs that make a unit check conclusive, whatever the noise in single reports.
 _MIN_PAIR_COUNT = 200
 _MIN_STREAMING_PAIR_COUNT = 20
+_COPY_RULES = {
+    "aircraft-minutes of TIS-B copies": identity.flag_twins,
+    "aircraft-minutes of copies under a second address": identity.flag_callsign_twins,
+}
 
 
 class StateBuilder:
@@ -52,9 +56,10 @@ class StateBuilder:
         del parts, cleaned
         if (is_superseded := state_table.flag_superseded(rows) | identity.flag_renamed(rows)).any():
             rows = rows[~is_superseded]
-        if (is_twin := identity.flag_twins(rows)).any():
-            self._receipt.dropped["aircraft-minutes of TIS-B copies"] += int(is_twin.sum())
-            rows = rows[~is_twin]
+        for reason, flag_copies in _COPY_RULES.items():
+            if (is_copy := flag_copies(rows)).any():
+                self._receipt.dropped[reason] += int(is_copy.sum())
+                rows = rows[~is_copy]
         has_data = np.isin(window.minutes_s, np.concatenate(data_minutes))
         table = state_table.assemble_table(rows, window.minutes_s, has_data, window.simulated)
         if len(table):

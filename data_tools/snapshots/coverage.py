@@ -2,15 +2,13 @@
 
 A sector is observed unless one of these holds:
 
-- The recording has no new position in the minute.
 - Within `_MEMORY_S`, its footprint has had no report at or above its floor, or none below
   its ceiling.
-- It has an outage, as `outages` defines it. Or its footprint, at all altitudes, has one and no
-  track is left there: a quiet sector has too few tracks of its own for the test.
-- The minute two minutes earlier was an outage, or had no state at all. The changes of
-  track, speed and altitude are then unknown, so dynamic density would be too low.
+- It has an outage, as `outages` defines it, now or two minutes earlier. The changes of track,
+  speed and altitude are then unknown, so dynamic density would be too low.
+- The recording has had no data for `_MAX_SILENCE_S`, or a live feed dropped many reports.
 
-Simulated and interpolated traffic is always observed. No sector's result depends on another sector.
+Simulated and interpolated traffic is always observed. No sector's result depends on another.
 """
 
 from collections.abc import Sequence
@@ -21,16 +19,19 @@ import pandas as pd
 from data_tools.airspace import position_index, volumes
 from data_tools.readers import times
 from data_tools.receipt import Receipt
-from data_tools.snapshots import outages, state_table
-from data_tools.tracks import cleaning
+from data_tools.snapshots import missing_flights, outages, state_table
 from data_tools.tracks.cleaning import Columns
 from hgrl_jax import columns, units
 
 _MINUTE_S = units.SECONDS_PER_MINUTE
 _MEMORY_S = units.SECONDS_PER_DAY
 _HISTORY_MINUTES = 2
-# A track that ends below both limits, and is not climbing, may have landed.
-_MAX_LANDING_FT, _MAX_LANDING_KT = 10_000, 180
+# A feed that fails under an empty sky loses no track, so only its duration reveals the failure.
+_MAX_SILENCE_S = 3 * units.SECONDS_PER_HOUR
+# While the entire recording has no data, one unusual loss is an outage.
+_SILENT_SCORE_THRESHOLD = 2.5
+# A sector's surroundings are its footprint, extended this far above and below it.
+_MARGIN_FT = 8_000
 # The resolution of `volume_fraction`, which ignores the nearly empty levels above FL410.
 _CELL_DEG, _ALTITUDE_TOLERANCE_FT, _TOP_FT = 0.25, 500, 41_000
 _GRID_SHAPE = (int(180 / _CELL_DEG) + 1, int(360 / _CELL_DEG))
@@ -49,7 +50,7 @@ class CoverageTracker:
         self._highest_ft = np.full(len(sectors), np.nan)
         self._has_traffic = np.zeros(_GRID_SHAPE, bool)
         self._next_minute_s = -np.inf
-        self._reset_history()
+        self._reset_history(-np.inf)
 
     def flag_observed(self, states: pd.DataFrame) -> pd.DataFrame:
         """Returns a bool for each minute of `states` (the index) and each sector (the columns).
@@ -102,86 +103,80 @@ class CoverageTracker:
             lines.append(f"and {omitted_count:,} better covered sectors")
         receipt.notes["Coverage"] = lines
 
-    def _reset_history(self) -> None:
+    def _reset_history(self, start_s: float) -> None:
         sector_count = len(self._sectors)
+        self._gap_finder = missing_flights.GapFinder(start_s)
         self._detector = outages.OutageDetector(2 * sector_count)
-        self._last_states: list[pd.DataFrame] = []
         # The latest minute with a report at or above the floor, and one below the ceiling.
         self._last_report_s = np.full((2, sector_count), -np.inf)
+        self._last_data_s = -np.inf
         self._was_interrupted = np.ones((_HISTORY_MINUTES, sector_count), bool)
 
     def _flag_span(self, states: pd.DataFrame) -> np.ndarray:
         """Returns `[T, S]` for `states`, whose `T` minutes are consecutive."""
-        time_s = times.to_epoch_seconds(states["time"])
-        minutes_s, first_rows = np.unique(time_s, return_index=True)
+        minutes_s, first_rows = np.unique(times.to_epoch_seconds(states["time"]), return_index=True)
         if minutes_s[0] != self._next_minute_s:
-            self._reset_history()
-        # An extrapolated state can lie beyond the recording's range, so only reports are evidence.
-        reports = state_table.locate_reports(states)
-        reports["minute"] = np.searchsorted(minutes_s, time_s[states["flight"].notna()])
-        tracked, has_reports = self._count_tracked(reports, len(minutes_s))
-        lost = self._count_lost(states, minutes_s)
+            self._reset_history(minutes_s[0])
+        flags = states.iloc[first_rows]
+        has_data = flags["has_data"].to_numpy()
+        is_silent = ~has_data & flags["flight"].isna().to_numpy()
+        is_complete = flags.filter(["simulated", "interpolated"]).to_numpy(bool).any(axis=1)
+
+        counts, has_reports = self._count_aircraft(states, minutes_s)
+        scores, has_dropped = self._detector.compute_scores(counts)
+        threshold = np.where(is_silent, _SILENT_SCORE_THRESHOLD, outages.SCORE_THRESHOLD)
+        is_outage = scores > threshold[:, None]
+        # A quiet sector has too few aircraft for the test, so it shares a severe outage around it.
+        is_severe = is_outage & (has_dropped | (counts.tracked == 0))
+        is_interrupted = np.hsplit(is_outage, 2)[0] | np.hsplit(is_severe, 2)[1]
+        data_s = np.maximum.accumulate(np.where(is_silent, self._last_data_s, minutes_s))
+        is_interrupted[minutes_s - data_s > _MAX_SILENCE_S] = True
+        is_interrupted = np.concatenate([self._was_interrupted, is_interrupted])
+        is_intact = ~(is_interrupted[_HISTORY_MINUTES:] | is_interrupted[:-_HISTORY_MINUTES])
+
         report_s = np.where(has_reports, minutes_s[:, None, None], self._last_report_s)
         report_s = np.maximum.accumulate(report_s)
         is_in_range = report_s.min(axis=1) > minutes_s[:, None] - _MEMORY_S
-        has_data, simulated = (states[n].to_numpy()[first_rows] for n in ("has_data", "simulated"))
-        if "interpolated" in states:
-            simulated = simulated | states["interpolated"].to_numpy(bool)[first_rows]
-        is_gap = ~has_data & states["flight"].isna().to_numpy()[first_rows]
-        is_outage = self._detector.flag_outages(np.hstack([*tracked]), np.hstack([*lost]))
-        in_sector, in_footprint = np.hsplit(is_outage, 2)
-        is_interrupted = in_sector | (in_footprint & (tracked[1] == 0)) | is_gap[:, None]
-        is_interrupted = np.concatenate([self._was_interrupted, is_interrupted])
-        is_intact = ~(is_interrupted[_HISTORY_MINUTES:] | is_interrupted[:-_HISTORY_MINUTES])
         self._was_interrupted = is_interrupted[-_HISTORY_MINUTES:].copy()
-        self._last_report_s, self._next_minute_s = report_s[-1].copy(), minutes_s[-1] + _MINUTE_S
-        self._last_states = [states.iloc[first_rows[-1] :].copy()]
-        return (has_data[:, None] & is_in_range & is_intact) | simulated[:, None]
+        self._last_report_s, self._last_data_s = report_s[-1].copy(), data_s[-1]
+        self._next_minute_s = minutes_s[-1] + _MINUTE_S
+        return ((has_data | is_silent)[:, None] & is_in_range & is_intact) | is_complete[:, None]
 
-    def _count_tracked(self, reports: Columns, minute_count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns `[2, T, S]` counts of `reports` inside and over, and `[T, 2, S]` range flags."""
+    def _count_aircraft(
+        self, states: pd.DataFrame, minutes_s: np.ndarray
+    ) -> tuple[outages.Counts, np.ndarray]:
+        """Returns counts in the sectors, then their surroundings, and `[T, 2, S]` range flags."""
+        gaps = self._gap_finder.find_gaps(states, minutes_s)
+        # An extrapolated state can lie beyond the recording's range, so only reports are evidence.
+        reports = state_table.locate_reports(states)
+        time_s = times.to_epoch_seconds(states["time"])[states["flight"].notna()]
+        report_minute = np.searchsorted(minutes_s, time_s)
         self._has_traffic[_find_cells(reports["latitude"], reports["longitude"])] = True
-        counts = np.zeros((2, minute_count, len(self._sectors)), int)
-        has_reports = np.zeros((minute_count, 2, len(self._sectors)), bool)
-        positions = position_index.PositionIndex(reports["latitude"], reports["longitude"])
+        report_index, path_index = (
+            position_index.PositionIndex(rows["latitude"], rows["longitude"])
+            for rows in (reports, gaps.paths)
+        )
+        counts = np.zeros((len(outages.Counts._fields), len(minutes_s), 2, len(self._sectors)))
+        has_reports = np.zeros((len(minutes_s), 2, len(self._sectors)), bool)
         for column, sector in enumerate(self._sectors):
-            index = positions.find_near(sector)
-            is_over = sector.contains_laterally(*(reports[n][index] for n in columns.POSITION))
-            if not is_over.any():
-                continue
-            rows = cleaning.take_rows(reports, index[is_over])
-            minute, altitude_ft = rows["minute"], rows["altitude_ft"]
-            inside = sector.contains(*(rows[name] for name in state_table.COORDINATES))
-            counts[0, :, column] = np.bincount(minute[inside], minlength=minute_count)
-            counts[1, :, column] = np.bincount(minute, minlength=minute_count)
-            has_reports[minute[inside | (altitude_ft >= sector.floor_ft)], 0, column] = True
-            has_reports[minute[altitude_ft < sector.ceiling_ft], 1, column] = True
-            self._lowest_ft[column] = np.fmin(self._lowest_ft[column], altitude_ft.min())
-            self._highest_ft[column] = np.fmax(self._highest_ft[column], altitude_ft.max())
-        return counts, has_reports
-
-    def _count_lost(self, states: pd.DataFrame, minutes_s: np.ndarray) -> np.ndarray:
-        """Returns `[2, T, S]` counts of the lost flights that should be in and over each sector."""
-        names = ["time", "flight", *state_table.KINEMATICS]
-        states = pd.concat([part[names] for part in (*self._last_states, states)])
-        next_minute = (times.to_epoch_seconds(states["time"]) - minutes_s[0]) // _MINUTE_S + 1
-        next_minute, flight = next_minute.astype(np.int64), pd.factorize(states["flight"])[0]
-        keys = flight * (len(minutes_s) + 2) + next_minute
-        is_last = (flight >= 0) & (next_minute < len(minutes_s)) & ~pd.Index(keys + 1).isin(keys)
-        rows = {name: states[name].to_numpy()[is_last] for name in state_table.KINEMATICS}
-        is_landing = rows["altitude_ft"] < _MAX_LANDING_FT
-        is_landing &= (rows["groundspeed_kt"] < _MAX_LANDING_KT) & (rows["vertical_rate_fpm"] <= 0)
-        expected = state_table.extrapolate_states(cleaning.take_rows(rows, ~is_landing), _MINUTE_S)
-        minute = next_minute[is_last][~is_landing]
-        counts = np.zeros((2, len(minutes_s), len(self._sectors)), int)
-        positions = position_index.PositionIndex(expected["latitude"], expected["longitude"])
-        for column, sector in enumerate(self._sectors):
-            if len(index := positions.find_near(sector)):
-                inside = sector.contains(*(expected[n][index] for n in state_table.COORDINATES))
-                is_over = sector.contains_laterally(*(expected[n][index] for n in columns.POSITION))
-                for count, mask in zip(counts, (inside, is_over), strict=True):
-                    count[:, column] = np.bincount(minute[index[mask]], minlength=len(minutes_s))
-        return counts
+            over, *report_zones = _find_in_zones(sector, reports, report_index)
+            if len(over):
+                minute, altitude_ft = report_minute[over], reports["altitude_ft"][over]
+                has_reports[minute[altitude_ft >= (sector.floor_ft or -np.inf)], 0, column] = True
+                has_reports[minute[altitude_ft < sector.ceiling_ft], 1, column] = True
+                self._lowest_ft[column] = np.fmin(self._lowest_ft[column], altitude_ft.min())
+                self._highest_ft[column] = np.fmax(self._highest_ft[column], altitude_ft.max())
+            _, *path_zones = _find_in_zones(sector, gaps.paths, path_index)
+            for zone, (rows, points) in enumerate(zip(report_zones, path_zones, strict=True)):
+                first_points = points[np.diff(gaps.paths["path"][points], prepend=-1) != 0]
+                missing = gaps.paths["minute"][first_points]
+                tracked = report_minute[rows]
+                subsets = [tracked[mask[rows]] for mask in (gaps.has_appeared, gaps.is_sparse)]
+                for count, minute in zip(
+                    counts, (tracked, missing[missing >= 0], *subsets), strict=True
+                ):
+                    count[:, zone, column] = np.bincount(minute, minlength=len(minutes_s))
+        return outages.Counts(*counts.reshape(len(counts), len(minutes_s), -1)), has_reports
 
     def _compute_volume_fraction(
         self, sector: volumes.Sector, lowest_ft: float, highest_ft: float
@@ -191,6 +186,19 @@ class CoverageTracker:
         is_covered &= altitude_ft >= lowest_ft - _ALTITUDE_TOLERANCE_FT
         is_covered &= altitude_ft <= highest_ft + _ALTITUDE_TOLERANCE_FT
         return float(is_covered.mean())
+
+
+def _find_in_zones(
+    sector: volumes.Sector, points: Columns, positions: position_index.PositionIndex
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns sorted indices of the `points` over `sector`, in it, and in its surroundings."""
+    over = positions.find_near(sector)
+    over = over[sector.contains_laterally(*(points[name][over] for name in columns.POSITION))]
+    altitude_ft = points["altitude_ft"][over]
+    is_near = altitude_ft >= sector.floor_ft - _MARGIN_FT
+    near = over[is_near & (altitude_ft < sector.ceiling_ft + _MARGIN_FT)]
+    inside = sector.contains(*(points[name][near] for name in state_table.COORDINATES))
+    return over, near[inside], near
 
 
 def _find_cells(latitude: np.ndarray, longitude: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,83 +1,128 @@
-"""Detects the simultaneous loss of a sector's tracks, with a cumulative sum (CUSUM) test.
+"""Detects outages with a cumulative sum (CUSUM) test of missing against tracked aircraft.
 
-Tracks also end routinely, at the edge of a recording's range. So each lost track is weighed
-against the sector's own past loss rate, as a log-likelihood ratio of an outage.
-
-That test needs most tracks to end. A second one detects an outage over part of a sector, from
-the losses of a single minute.
+Aircraft also go missing routinely, as at the edge of a recording's range. So each zone learns its
+own rate of missing aircraft per tracked aircraft-minute. The score is the Poisson log-likelihood
+ratio of a much higher rate to that one: a missing aircraft raises it, a tracked one lowers it, and
+an empty zone leaves it unchanged.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-# The probability per minute of losing a track during an outage, and bounds on it otherwise.
-_OUTAGE_LOSS_RATE = 0.6
-_MIN_LOSS_RATE, _MAX_LOSS_RATE = 0.01, 0.3
-# The prior of the routine rate: one loss in this many track-minutes.
-_PRIOR_TRACK_COUNT = 50
-# At the minimum rate one lost track scores 4.1, so an outage needs at least two.
-_SCORE_THRESHOLD, _MAX_SCORE = 6.5, 20.0
-# A partial outage starts with the loss of this many tracks, and this fraction, in one minute.
-_MIN_LOST_COUNT, _MIN_LOST_FRACTION = 3, 0.25
-# It ends when this fraction of the loss is made up. The timeout covers a real fall in traffic.
-_RECOVERED_FRACTION, _PARTIAL_TIMEOUT_MINUTES = 0.75, 30
+# One missing aircraft scores at most 3.6, so an outage needs at least two.
+SCORE_THRESHOLD = 7.0
+# The maximum score sets how much tracked traffic ends an outage.
+_MAX_SCORE, _MAX_SCORE_PER_BASELINE = 14.0, 4.0
+# The routine rate's minimum, and its prior as missing aircraft and tracked aircraft-minutes.
+_MIN_RATE, _PRIOR_TOTALS = 0.01, np.array([[0.5], [20.0]])
+# The rate in an outage is this offset plus this multiple of the routine rate.
+_OUTAGE_OFFSET, _OUTAGE_FACTOR = 0.35, 3
+# With fewer tracked aircraft-minutes of history, a gradual loss is learned even as an outage.
+_MIN_HISTORY = 200
+# Time constants in minutes: of the history, and of the recent mean counts.
+_HISTORY_MINUTES, _MEAN_MINUTES = 1_440, 30
+# Tracks that expire between their reports are never routine: above this fraction of the tracked
+# aircraft-minutes, the score is infinite.
+_MAX_SPARSE_FRACTION = 0.08
+# A drop or a return changes the tracked count by this many, and this fraction, in one minute.
+_MIN_STEP_COUNT, _MIN_STEP_FRACTION = 3, 0.25
+# The baseline is the lesser of this fraction of the count before a drop, and this multiple of the
+# mean count since. The prior of that mean has the weight of this many minutes.
+_RECOVERY_FRACTION, _BASELINE_FACTOR, _BASELINE_PRIOR_MINUTES = 0.75, 3, 10
+
+
+class Counts(NamedTuple):
+    """Aircraft counts, each `[T, Z]` by minute and zone.
+
+    Attributes:
+        tracked: those whose latest report is in the zone.
+        missing: untracked ones that dead reckoning newly puts there.
+        appeared: the tracked ones whose track starts or resumes in flight in that minute.
+        sparse: the tracked ones whose previous report expired long before this one.
+    """
+
+    tracked: np.ndarray
+    missing: np.ndarray
+    appeared: np.ndarray
+    sparse: np.ndarray
 
 
 class OutageDetector:
-    """The state of the test for `sector_count` sectors."""
+    """The state of the test for `zone_count` independent zones.
 
-    def __init__(self, sector_count: int) -> None:
-        self._score = np.zeros(sector_count)
-        # The track count of the last minute with a score of 0.
-        self._baseline = np.zeros(sector_count)
-        self._previous_count = np.zeros(sector_count)
-        # The track count that ends a partial outage, and the minutes until its timeout.
-        self._recovery_count = np.zeros(sector_count)
-        self._remaining_minutes = np.zeros(sector_count, int)
-        self._totals = np.outer([1, _PRIOR_TRACK_COUNT], np.ones(sector_count))
+    If a fraction of all flights is lost, aircraft vanish only in the first minute. After such a
+    drop, only the traffic above a baseline lowers the score, and any shortfall raises it.
+    """
 
-    def flag_outages(self, tracked: np.ndarray, lost: np.ndarray) -> np.ndarray:
-        """Returns `[T, S]`: whether each sector has an outage in each of the next `T` minutes.
+    def __init__(self, zone_count: int) -> None:
+        self._score, self._previous_count = np.zeros((2, zone_count))
+        # Recent means of `Counts.tracked` and `Counts.sparse`.
+        self._mean_counts = np.zeros((2, zone_count))
+        # The routinely missing aircraft, and the tracked aircraft-minutes.
+        self._totals = np.zeros((2, zone_count))
+        # `_RECOVERY_FRACTION` of the count before a drop, while its outage lasts; else 0.
+        self._recovery_count = np.zeros(zone_count)
+        # The tracked aircraft-minutes, and the minutes, since that drop.
+        self._drop_totals = np.zeros((2, zone_count))
 
-        Args:
-            tracked: `[T, S]` the number of aircraft whose latest report is in the sector.
-            lost: `[T, S]` the number whose track ended in that minute, and that would be there.
-        """
-        previous = np.vstack([self._previous_count, tracked[:-1]])
-        is_routine = (previous > 0) & (lost <= np.maximum(tracked, 1))
-        increments = np.stack([lost, lost + tracked], axis=1) * is_routine[:, None]
-        totals = np.cumsum(np.concatenate([self._totals[None], increments]), axis=0)
-        rate = np.clip(totals[:-1, 0] / totals[:-1, 1], _MIN_LOSS_RATE, _MAX_LOSS_RATE)
-        log_ratio = lost * np.log(_OUTAGE_LOSS_RATE / rate)
-        log_ratio += tracked * np.log((1 - _OUTAGE_LOSS_RATE) / (1 - rate))
-        is_outage = np.zeros(tracked.shape, bool)
-        may_start = ((log_ratio > 0) & (2 * tracked < np.maximum(previous, 1))).any(axis=1)
-        for minute in range(len(tracked)):
-            if may_start[minute] or self._score.any():
-                self._baseline = np.where(self._score > 0, self._baseline, previous[minute])
-                has_collapsed = 2 * tracked[minute] < np.maximum(self._baseline, 1)
-                score = np.clip(self._score + log_ratio[minute], 0, _MAX_SCORE)
-                self._score = score * has_collapsed
-                is_outage[minute] = self._score > _SCORE_THRESHOLD
-        self._previous_count, self._totals = tracked[-1].copy(), totals[-1].copy()
-        return is_outage | self._flag_partial_outages(tracked, lost, previous, rate)
+    def compute_scores(self, counts: Counts) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the `[T, Z]` scores of the next minutes, and flags of outages with a drop."""
+        scores, has_dropped = np.zeros(counts.tracked.shape), np.zeros(counts.tracked.shape, bool)
+        for minute, (tracked, missing, appeared, sparse) in enumerate(zip(*counts, strict=True)):
+            self._update_score(tracked, missing, appeared)
+            self._mean_counts += (np.stack([tracked, sparse]) - self._mean_counts) / _MEAN_MINUTES
+            is_sparse = self._mean_counts[1] > _MAX_SPARSE_FRACTION * self._mean_counts[0]
+            scores[minute] = np.where(is_sparse, np.inf, self._score)
+            has_dropped[minute] = self._recovery_count > 0
+        return scores, has_dropped
 
-    def _flag_partial_outages(
-        self, tracked: np.ndarray, lost: np.ndarray, previous: np.ndarray, rate: np.ndarray
-    ) -> np.ndarray:
-        """Returns `[T, S]` flags, given the `previous` minute's count and the routine `rate`."""
-        expected = np.maximum(previous, 1) * rate
-        # The Poisson log-likelihood ratio of a mean of `lost` to one of `expected`.
-        log_ratio = lost * np.log(np.maximum(lost, 1) / expected) - (lost - expected)
-        is_start = lost >= np.maximum(_MIN_LOST_COUNT, _MIN_LOST_FRACTION * previous)
-        is_start &= (lost > expected) & (log_ratio > _SCORE_THRESHOLD)
-        is_outage = np.zeros(tracked.shape, bool)
-        for minute, may_start in enumerate(is_start.any(axis=1)):
-            if may_start or self._remaining_minutes.any():
-                is_new = is_start[minute] & (self._remaining_minutes == 0)
-                recovery_count = tracked[minute] + _RECOVERED_FRACTION * lost[minute]
-                self._recovery_count[is_new] = recovery_count[is_new]
-                self._remaining_minutes[is_new] = _PARTIAL_TIMEOUT_MINUTES
-                self._remaining_minutes[tracked[minute] >= self._recovery_count] = 0
-                is_outage[minute] = self._remaining_minutes > 0
-                self._remaining_minutes -= is_outage[minute]
-        return is_outage
+    def _update_score(self, tracked: np.ndarray, missing: np.ndarray, appeared: np.ndarray) -> None:
+        previous = self._previous_count
+        missing_total, tracked_total = self._totals + _PRIOR_TOTALS
+        rate = np.maximum(missing_total / tracked_total, _MIN_RATE)
+        outage_rate = _OUTAGE_OFFSET + _OUTAGE_FACTOR * rate
+        baseline = self._update_baseline(tracked)
+        log_ratio = missing * np.log(outage_rate / rate)
+        log_ratio -= (tracked - baseline) * (outage_rate - rate)
+
+        gain = np.minimum(appeared, tracked - previous)
+        has_returned = _flag_steps(gain, tracked) | ((gain > 1) & (previous == 0))
+        max_score = _MAX_SCORE + _MAX_SCORE_PER_BASELINE * baseline
+        max_score[has_returned] = np.minimum(self._score, SCORE_THRESHOLD)[has_returned]
+        self._score = np.clip(self._score + log_ratio, 0, max_score)
+        is_outage = self._score > SCORE_THRESHOLD
+
+        expected = rate * np.maximum(previous, 1)
+        # The Poisson log-likelihood ratio of a mean of `missing` to one of `expected`.
+        drop_score = missing * np.log(np.maximum(missing / expected, 1)) - missing + expected
+        is_drop = (
+            _flag_steps(missing, previous) & (missing > expected) & (drop_score > SCORE_THRESHOLD)
+        )
+        is_drop &= self._recovery_count == 0
+        recovery_count = _RECOVERY_FRACTION * np.maximum(self._mean_counts[0], previous)
+        decay = 1 - 1 / _HISTORY_MINUTES
+        self._recovery_count = (
+            np.where(is_drop, recovery_count, self._recovery_count * decay) * is_outage
+        )
+
+        is_learning = (self._totals[1] < _MIN_HISTORY) & (self._recovery_count == 0)
+        is_routine = (is_learning | ~is_outage) & ~has_returned
+        self._totals = self._totals * decay + np.stack([missing, tracked]) * is_routine
+        self._previous_count = tracked
+
+    def _update_baseline(self, tracked: np.ndarray) -> np.ndarray:
+        """Returns the count that is no evidence either way; it tends to 0 in a total outage."""
+        self._drop_totals[0] += tracked
+        self._drop_totals[1] += 1
+        self._drop_totals *= self._recovery_count > 0
+        total = (
+            _BASELINE_FACTOR * self._drop_totals[0] + _BASELINE_PRIOR_MINUTES * self._recovery_count
+        )
+        return np.minimum(
+            self._recovery_count, total / (self._drop_totals[1] + _BASELINE_PRIOR_MINUTES)
+        )
+
+
+def _flag_steps(change: np.ndarray, count: np.ndarray) -> np.ndarray:
+    return change >= np.maximum(_MIN_STEP_COUNT, _MIN_STEP_FRACTION * count)

@@ -167,7 +167,7 @@ def assemble_table(
     Args:
         rows: results of `build_rows`, in any order.
         minutes_s: `[T]` sorted whole minutes, in Unix seconds.
-        has_data: `[T]` whether the minute has a new position.
+        has_data: `[T]` whether the minute has a new position. One with a state has data too.
         simulated: whether a minute without reports means no traffic, not missing data.
     """
     order = np.argsort(pd.factorize(rows["flight"], sort=True)[0], kind="stable")
@@ -177,7 +177,7 @@ def assemble_table(
     table = {name: np.full(len(index), np.nan) for name in PREVIOUS}
     table["time"] = times.to_utc(minutes_s[minute])
     table[TRACK_ENDS] = pd.array([None], "str").repeat(len(index))
-    table["has_data"] = has_data[minute] | simulated
+    table["has_data"] = has_data[minute] | (index >= 0) | simulated
     table["simulated"] = np.full(len(index), simulated)
     names = COLUMNS + (MEANS if MEANS[0] in rows else ())
     for name in set(names) - set(table):

@@ -8,7 +8,7 @@ from data_tools.tracks.cleaning import Columns
 from hgrl_jax import columns, units
 
 _MINUTE_S = units.SECONDS_PER_MINUTE
-_MIN_LIFETIME_S, _MAX_LIFETIME_S = 30, 180
+_MIN_LIFETIME_S, MAX_LIFETIME_S = 30, 180
 _UNDERGROUND_FT = -500
 
 
@@ -46,7 +46,7 @@ def _extrapolate_reports(reports: Columns, minutes_s: np.ndarray) -> Columns:
     interval_s = reports["interval_s"]
     lifetime_s = np.where(
         interval_s <= cleaning.FLIGHT_GAP_S,
-        np.clip(2 * interval_s, _MIN_LIFETIME_S, _MAX_LIFETIME_S),
+        np.clip(2 * interval_s, _MIN_LIFETIME_S, MAX_LIFETIME_S),
         _MIN_LIFETIME_S,
     )
     starts = np.searchsorted(minutes_s, reports["time_s"])

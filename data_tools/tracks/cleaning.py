@@ -31,6 +31,8 @@ _VALID_RANGES = {
     "vertical_rate": (-15_000, 15_000),
 }
 _MAX_GROUND_ROLL_KT = 220.0
+# No take-off or landing roll stays above this speed for this long.
+_SUSTAINED_ROLL_KT, _MAX_ROLL_S = 60.0, 60
 # Values that feeds write for "unknown".
 _PLACEHOLDER_ALTITUDES_FT = (0, -1, -99, -999, -1_000, 65_535)
 _ZERO_ALTITUDE_S, _ZERO_ALTITUDE_FT = 30, 600
@@ -190,6 +192,7 @@ def _filter_reports(
     rows = _drop_rows(rows, masks, reason_codes)
 
     rows["ground"] &= ~(rows["groundspeed"] > _MAX_GROUND_ROLL_KT)
+    _clear_stuck_ground_flags(rows)
     _clear_zero_altitudes(rows)
     is_switch = identity.flag_switches(rows)
     rows["shared"], rows["parent"] = identity.flag_shared(rows, is_switch), rows["aircraft"]
@@ -247,6 +250,20 @@ def _clear_zero_altitudes(rows: Columns) -> None:
         is_flying = is_recent & ~is_real & (observed_kt > _MIN_SPEEDS_KT[1])
         rows["altitude"][index[~is_real]] = np.nan
         rows["ground"][index] |= (rows["groundspeed"][index] < _MIN_SPEEDS_KT[0]) & ~is_flying
+
+
+def _clear_stuck_ground_flags(rows: Columns) -> None:
+    """Clears `ground` where an aircraft has moved at flying speed with it for `_MAX_ROLL_S`."""
+    is_rolling = rows["ground"] & ~(rows["groundspeed"] < _SUSTAINED_ROLL_KT)
+    if len(candidates := np.flatnonzero(is_rolling & (rows["altitude"] > 0))):
+        rolls = take_rows(rows, candidates)
+        index = np.arange(len(candidates))
+        observed = motion.compute_motion(rolls, index, find_earlier_rows(rolls, index, _MAX_ROLL_S))
+        is_flying = observed["age_s"] <= identity.SHARING_S
+        is_flying &= observed["groundspeed"] > _SUSTAINED_ROLL_KT
+        # A larger displacement is a position spike.
+        is_flying &= ~(observed["groundspeed"] > 1.5 * rolls["groundspeed"])
+        rows["ground"][candidates[is_flying]] = False
 
 
 def _flag_duplicates(rows: Columns, interval_s: np.ndarray) -> np.ndarray:

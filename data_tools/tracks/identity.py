@@ -121,6 +121,24 @@ def flag_twins(states: pd.DataFrame) -> np.ndarray:
     return is_twin
 
 
+def flag_callsign_twins(states: pd.DataFrame) -> np.ndarray:
+    """Flags aircraft with the callsign, position and velocity of one whose `flight` sorts first.
+
+    `states` has `callsign` and the columns of `flag_twins`.
+    """
+    callsign = pd.factorize(states["callsign"])[0]
+    minute = times.to_epoch_seconds(states["time"]).astype(np.int64) // units.SECONDS_PER_MINUTE
+    is_repeated = pd.Index(callsign * 2**32 + minute).duplicated(keep=False)
+    is_twin = np.zeros(len(states), bool)
+    if len(index := np.flatnonzero(is_repeated & (callsign >= 0))):
+        index = index[states["flight"].iloc[index].argsort()]
+        points = _embed_states(states.iloc[index], _TWIN_NM, _TWIN_FT, _TWIN_KT)
+        tree = spatial.KDTree(np.column_stack([points, 2 * callsign[index]]))
+        later = tree.query_pairs(1, output_type="ndarray")[:, 1]
+        is_twin[index[later]] = True
+    return is_twin
+
+
 def measure_callsigns(reports: Columns, states: Columns, is_callsign: np.ndarray) -> Columns:
     """Returns the `callsign_age_s` and `is_overdue` of `states`, for `flag_renamed`.
 

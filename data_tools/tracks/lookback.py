@@ -8,7 +8,8 @@ from hgrl_jax import units
 Columns = dict[str, np.ndarray]
 Index = np.ndarray | slice
 
-TOLERANCE_NM, PLAUSIBLE_SPEED_KT = 1.0, 700.0
+# An airliner in a jet stream exceeds 700 kt over the ground.
+TOLERANCE_NM, PLAUSIBLE_SPEED_KT = 1.0, 850.0
 TOLERANCE_FT, PLAUSIBLE_RATE_FPM = 400.0, 6_000.0
 # WGS84: the length of a degree on the equator, and the squared eccentricity.
 _NM_PER_DEG, _ECCENTRICITY2 = 60.107716, 0.00669438

@@ -14,8 +14,9 @@ from hgrl_jax import errors, units
 
 _MAX_PAIR_COUNT = 2_000
 _BASELINE_S, _MIN_BASELINE_S, _MAX_BASELINE_S = 30, 5, 900
-# A longer baseline is used for speeds only if the stated track is constant along it.
-_MAX_TURNING_BASELINE_S, _MAX_TURN_DEG = 300, 20
+# A longer baseline is used for speeds only if the stated track is constant along it: in a holding
+# pattern, the displacement is far less than the distance flown.
+_MAX_TURNING_BASELINE_S, _MAX_UNKNOWN_TRACK_BASELINE_S, _MAX_TURN_DEG = 60, 300, 20
 _MAX_LAG_COUNT, _RATE_SAMPLE_COUNT = 256, 7
 _MIN_SPEED_KT, _MIN_RATE_FPM = 60, 250
 _MIN_CLIMB_COUNT = 5
@@ -86,7 +87,8 @@ def sample_pairs(
     start_rows = usable[start]
     track_change_deg = pairs["track"] - rows["track"][start_rows]
     turn_deg = np.abs(geodesy.wrap_deg(track_change_deg))
-    is_comparable = (observed["age_s"] <= _MAX_TURNING_BASELINE_S) | (turn_deg < _MAX_TURN_DEG)
+    max_age_s = np.where(np.isnan(turn_deg), _MAX_UNKNOWN_TRACK_BASELINE_S, _MAX_TURNING_BASELINE_S)
+    is_comparable = (observed["age_s"] <= max_age_s) | (turn_deg < _MAX_TURN_DEG)
     is_comparable &= pairs["groundspeed"] != 0
     pairs["groundspeed"] = np.where(is_comparable, pairs["groundspeed"], np.nan)
     # In turbulence or a thermal, an instantaneous rate says little about the mean rate.

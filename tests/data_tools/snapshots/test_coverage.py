@@ -4,7 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data_tools.snapshots import outages, sector_table
+from data_tools import pipeline
+from data_tools.airspace import sectors
+from data_tools.config import DataConfig
+from data_tools.receipt import Receipt
+from data_tools.snapshots import coverage, outages, sector_table
 from tests.support import traffic
 from tests.support.traffic import build_table, concat_tracks, make_flight
 
@@ -25,6 +29,10 @@ def make_flow(minute_count=60, step_s=10):
     ]
     tracks = concat_tracks(*flights)
     return tracks[get_minutes(tracks["timestamp"]).between(0, minute_count)]
+
+
+def build_states(tracks):
+    return pd.concat(pipeline.iter_state_tables(DataConfig(), Receipt(), tracks), ignore_index=True)
 
 
 def get_minutes(time):
@@ -68,10 +76,27 @@ def test_an_outage_removes_a_layer_that_was_empty_when_it_began():
     assert get_unobserved_minutes(table, "high") == [0, 1, *range(21, 47)]
 
 
-def test_reports_five_minutes_apart_have_data_in_the_minutes_of_the_reports():
-    tracks = make_flow(30, 60)
-    table = build_table(tracks[get_minutes(tracks["timestamp"]) % 5 == 0], WEST)
-    assert set(range(31)) - set(get_unobserved_minutes(table, "west")) == {10, 15, 20, 25, 30}
+@pytest.mark.parametrize("step_s", [90, 120])
+def test_a_slow_poll_is_observed_in_minutes_without_a_report(step_s):
+    tracks = make_flow(30, 30)
+    expected = build_table(tracks, SECTORS)
+    table = build_table(tracks[get_minutes(tracks["timestamp"]) * 60 % step_s == 0], SECTORS)
+    assert get_unobserved_minutes(table, "east") == [0, 1]
+    for minute in range(2, 30):
+        assert traffic.select_minute(table, minute).query("sector == 'east'")["inside"].sum() == 4
+    entries = [rows.groupby(["sector", "time"])["entries"].first() for rows in (table, expected)]
+    assert entries[0]["east"].sum() == entries[1]["east"].sum()
+
+
+@pytest.mark.parametrize("step_minutes", [5, 14])
+def test_reports_too_sparse_for_a_level_are_unobserved_beside_dense_ones(step_minutes):
+    flights = [
+        make_flight(f"a{n}", range(420 * n, 7200, 60 * step_minutes), latitude=n / 9)
+        for n in range(6)
+    ]
+    elsewhere = make_flight("ffffff", range(0, 7201, 10), latitude=5)
+    table = build_table(concat_tracks(*flights, elsewhere), "box:-1,-1,20,1,FL200,FL660")
+    assert set(get_unobserved_minutes(table, "box")) >= set(range(step_minutes, 121))
 
 
 def test_a_sector_that_empties_normally_keeps_its_data():
@@ -118,11 +143,12 @@ def test_coverage_depends_on_neither_later_reports_nor_chunks_nor_other_sectors(
     pd.testing.assert_frame_equal(actual, expected.reset_index(drop=True))
 
 
-def test_two_lost_tracks_are_an_outage_only_where_losses_are_rare():
+def test_two_missing_aircraft_are_an_outage_only_where_that_is_rare():
     tracked = np.array([[2, 2]] * 60 + [[0, 0]])
-    lost = np.array([[0, 0], [0, 1]] * 30 + [[2, 2]])
-    is_outage = outages.OutageDetector(2).flag_outages(tracked, lost)
-    assert np.argwhere(is_outage).tolist() == [[60, 0]]
+    missing = np.array([[0, 0], [0, 1]] * 30 + [[2, 2]])
+    counts = outages.Counts(tracked, missing, 0 * tracked, 0 * tracked)
+    scores, _ = outages.OutageDetector(2).compute_scores(counts)
+    assert np.argwhere(scores > outages.SCORE_THRESHOLD).tolist() == [[60, 0]]
 
 
 def test_an_outage_over_half_of_a_sector_lasts_until_the_tracks_return():
@@ -131,18 +157,109 @@ def test_an_outage_over_half_of_a_sector_lasts_until_the_tracks_return():
     assert get_unobserved_minutes(table, "all") == [0, 1, *range(21, 32)]
 
 
-@pytest.mark.parametrize(
-    ("track_count", "routine_count", "lost_count", "expected_minutes"),
-    [(12, 0, 4, range(60, 90)), (12, 2, 4, []), (40, 0, 8, []), (5, 0, 2, [])],
-)
-def test_a_partial_outage_needs_a_large_and_unusual_loss_and_times_out(
-    track_count, routine_count, lost_count, expected_minutes
-):
-    tracked = np.array([track_count] * 60 + [track_count - lost_count] * 40)[:, None]
-    lost = np.array([routine_count] * 60 + [lost_count] + [0] * 39)[:, None]
-    detector = outages.OutageDetector(1)
-    parts = [detector.flag_outages(tracked[part], lost[part]) for part in np.s_[:65, 65:]]
-    assert np.flatnonzero(np.concatenate(parts)).tolist() == list(expected_minutes)
+def test_the_loss_of_three_flights_in_four_lasts_until_they_return():
+    tracks = make_flow(150, 30)
+    is_lost = tracks["icao24"].map(lambda address: int(address, 16) % 4 > 0)
+    is_lost &= get_minutes(tracks["timestamp"]).between(20, 140, inclusive="left")
+    table = build_table(tracks[~is_lost], "all=box:-1,-1,1,1,FL200,FL660")
+    assert get_unobserved_minutes(table, "all") == [0, 1, *range(21, 142)]
+
+
+def make_two_flows(gap_minutes):
+    """Returns 44 minutes of whole flights, and the same again after `gap_minutes` of silence."""
+    flights = [
+        make_flight(f"{day}{n:05x}", range(start_s, start_s + 1561, 30), longitude=-1.55)
+        for day, offset_minutes in enumerate([0, 44 + gap_minutes])
+        for n, start_s in enumerate(60 * (offset_minutes + np.arange(0, 20, 2)))
+    ]
+    return concat_tracks(*flights)
+
+
+def test_a_receiver_that_fails_under_an_empty_sky_is_detected_by_flights_out_of_it():
+    table = build_table(remove_reports(make_two_flows(56), 60, 200, -9, 0.3), SECTORS)
+    # Flights appear at 0.3 degrees east from minute 115, two minutes apart. The third is proof.
+    assert get_unobserved_minutes(table, "west") == [0, 1, 2, 3, 4, *range(119, 145)]
+
+
+@pytest.mark.parametrize(("gap_minutes", "unobserved_count"), [(120, 0), (240, 60)])
+def test_a_silent_recording_is_an_empty_sky_for_three_hours(gap_minutes, unobserved_count):
+    table = build_table(make_two_flows(gap_minutes), WEST)
+    # The last state is at minute 45, and two minutes without history follow a timeout.
+    expected = [0, 1, 2, 3, 4, *range(226, 226 + unobserved_count)]
+    assert get_unobserved_minutes(table, "west") == expected
+
+
+def test_a_feed_that_stops_with_one_aircraft_inside_is_unobserved():
+    tracks = make_flight(seconds=[*range(0, 301, 10), 900, 910])
+    assert get_unobserved_minutes(build_table(tracks), "box") == [0, 1, *range(6, 16)]
+
+
+def test_interpolated_minutes_are_always_observed():
+    states = build_states(remove_reports(make_flow(30), 12, 20))
+    airspaces = sectors.read(DataConfig(sectors=SECTORS))
+    for is_interpolated in (False, True):
+        tracker = coverage.CoverageTracker(airspaces)
+        is_observed = tracker.flag_observed(states.assign(interpolated=is_interpolated))
+        assert is_observed.all(axis=None) == is_interpolated
+
+
+def make_random_days(rng):
+    """Returns two days of six hours over a square of 4 degrees; each starts with a quiet night."""
+    flights = []
+    for day in range(2):
+        starts_s = [*rng.uniform(0, 7200, 4), *rng.uniform(7200, 19_000, 130)]
+        for number, start_s in enumerate(np.array(starts_s, int) + 21_600 * day):
+            track_rad, (north_deg, east_deg) = rng.uniform(0, 2 * np.pi), rng.uniform(-1, 1, 2)
+            flight = make_flight(
+                f"{day}{number:05x}",
+                range(start_s, start_s + 3600, 30),
+                latitude=north_deg - 3.75 * np.cos(track_rad),
+                longitude=east_deg - 3.75 * np.sin(track_rad),
+                track=np.degrees(track_rad),
+            )
+            flights.append(flight)
+    tracks = concat_tracks(*flights)
+    return tracks[(tracks[["latitude", "longitude"]].abs() < 2).all(axis=1)]
+
+
+def test_random_outages_lose_their_level_and_normal_traffic_keeps_it():
+    rng = np.random.default_rng(0)
+    tracks = make_random_days(rng)
+    full_states, minute = build_states(tracks), get_minutes(tracks["timestamp"])
+    for first_minute in [0, 400, 420, *rng.uniform(120, 300, 3), *rng.uniform(480, 660, 2)]:
+        end_minute = first_minute + rng.uniform(200, 280)
+        (west, south), (east, north) = rng.uniform(-1.8, -0.6, 2), rng.uniform(0.6, 1.8, 2)
+        box = f"box:{west},{south},{east},{north},FL200,FL660"
+        airspaces = sectors.read(DataConfig(sectors=box))
+        is_lost = minute.between(first_minute, end_minute)
+        is_lost &= tracks["longitude"].between(west, east) & tracks["latitude"].between(
+            south, north
+        )
+        normal, blind = (
+            coverage.CoverageTracker(airspaces).flag_observed(states)["box"]
+            for states in (full_states, build_states(tracks[~is_lost]))
+        )
+        assert normal[normal.cummax()].mean() >= 0.99
+        inside = full_states["longitude"].between(west, east)
+        inside &= full_states["latitude"].between(south, north)
+        is_busy = inside.groupby(full_states["time"]).sum() >= 3
+        is_busy &= get_minutes(is_busy.index.to_series()).between(first_minute, end_minute)
+        assert is_busy.sum() > 20
+        assert blind[is_busy].mean() <= 0.05
+
+
+def test_coverage_is_the_same_in_chunks_of_any_length():
+    rng = np.random.default_rng(1)
+    tracks = remove_reports(make_flow(90, 30), 30, 55, -0.5, 0.2)
+    is_sparse = (tracks["icao24"] > "000028") & (get_minutes(tracks["timestamp"]) % 5 > 0)
+    states = build_states(tracks[~is_sparse])
+    airspaces = sectors.read(DataConfig(sectors=SECTORS))
+    expected = coverage.CoverageTracker(airspaces).flag_observed(states)
+    assert 0.2 < expected.mean(axis=None) < 0.8
+    chunk = np.cumsum(rng.random(91) < 0.5)[get_minutes(states["time"]).astype(int)]
+    tracker = coverage.CoverageTracker(airspaces)
+    parts = [tracker.flag_observed(part) for _, part in states.groupby(chunk)]
+    pd.testing.assert_frame_equal(pd.concat(parts), expected)
 
 
 def test_the_receipt_gives_the_covered_volume_and_minutes():

@@ -165,7 +165,7 @@ def test_recordings_far_apart_have_no_rows_between_them():
 def test_exceeding_the_aircraft_limit_raises():
     tracks = pd.concat([make_flight(seconds=[0])] * 2001)
     with pytest.raises(errors.InputError, match="limit is 2,000"):
-        build_table(tracks.assign(icao24=[f"a{n}" for n in range(2001)]))
+        build_table(tracks.assign(icao24=[f"a{n}" for n in range(2001)], callsign=None))
 
 
 def test_an_unentered_sector_raises_with_both_extents():

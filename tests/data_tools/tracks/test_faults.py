@@ -193,7 +193,7 @@ def test_opensky_responses_load_with_extra_fields_and_null_states(tmp_path):
     state = ["aaaaaa", "A1  ", "X", T0_S, T0_S, 0.5, 0.1, 10_668, False, 230, 90, 0]
     state += [None, 10_900, None, False, 0]
     responses = [
-        {"time": T0_S, "states": [state, ["bbbbbb", *state[1:], 3]]},
+        {"time": T0_S, "states": [state, ["bbbbbb", "B1", *state[2:], 3]]},
         {"time": T0_S + 10, "states": None},
     ]
     path = traffic.write_file(tmp_path, "states.jsonl", "\n".join(map(json.dumps, responses)))
