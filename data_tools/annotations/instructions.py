@@ -1,8 +1,8 @@
 """Controllers' instructions as node features (HGRL paper, section 3.2)."""
 
+import contextlib
 import dataclasses
 import functools
-import itertools
 import math
 import re
 
@@ -134,15 +134,21 @@ def read(config: DataConfig) -> InstructionLog:
         instruction_feeds.CLEARANCES: [],
         instruction_feeds.SELECTIONS: [],
     }
+    with_tracks = config.instructions == config.tracks
+    # The reader of tracks lists what is damaged in the same files, or refuses them.
+    skipped_errors = (sources.CorruptFileError, sources.NoTableError) if with_tracks else ()
+    on_damage = (lambda _: None) if with_tracks else None
     for source in sources.find_sources(config.instructions):
         if feeds.NOT_FLIGHTS.fullmatch(source.stem):
             continue
-        with source.annotate_errors():
-            documents = list(source.iter_documents()) if source.is_json else []
-            feed_type = feeds.detect_feed(documents[0]) if documents else None
+        with contextlib.suppress(*skipped_errors), source.annotate_errors():
+            documents = list(source.iter_documents(on_damage)) if source.is_json else []
+            feed_type = next(filter(None, map(feeds.detect_feed, documents)), None)
             if feed_type and (feed := instruction_feeds.INSTRUCTIONS.get(feed_type)):
-                rows[feed] += itertools.chain(*map(feed.flatten_document, documents))
-            else:
+                for document in documents:
+                    with contextlib.suppress(*skipped_errors):
+                        rows[feed] += feed.flatten_document(document)
+            elif feed_type or not (with_tracks and source.is_json):
                 log = from_table(tables.read_source(source, config, may_be_empty=True), config)
                 parts.append(log.instructions)
                 unparsed += log.unparsed_lines
@@ -155,7 +161,7 @@ def read(config: DataConfig) -> InstructionLog:
             _select_changes(instructions) if feed is instruction_feeds.SELECTIONS else instructions
         )
     log = _build_log(pd.concat(parts), unparsed, line_times_s)
-    if config.instructions == config.tracks:
+    if with_tracks:
         log = dataclasses.replace(log, span_s=log.span_s and _UNBOUNDED, with_tracks=True)
     return log
 

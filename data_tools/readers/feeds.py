@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from data_tools.io import sources
 from data_tools.readers import exclusions
 from hgrl_jax import errors
 
@@ -40,7 +41,7 @@ class Feed:
             return list(self.iter_rows(document))
         except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:
             problem = f"{error} is missing" if isinstance(error, KeyError) else _MALFORMED_RECORD
-            raise errors.InputError(f"Invalid {self.name} document: {problem}.") from error
+            raise sources.CorruptFileError(f"Invalid {self.name} document: {problem}.") from error
 
     def to_table(self, rows: list[tuple]) -> pd.DataFrame:
         """Returns `rows` as a table for `formats.ReportBuilder`."""

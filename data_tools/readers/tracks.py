@@ -165,7 +165,7 @@ def _iter_frames(
             try:
                 pending_rows.setdefault(feed, []).extend(feed.flatten_document(document))
                 damage_log.add_valid(1)
-            except errors.InputError as error:
+            except sources.CorruptFileError as error:
                 damage_log.add_damaged(str(error))
             if len(pending_rows[feed]) > tables.BATCH_ROWS:
                 yield feed.to_table(pending_rows.pop(feed))

@@ -105,6 +105,26 @@ def test_ratings_keep_their_scale_and_blanks_are_unlabelled(tmp_path):
     assert set(rows["labels"]) == {"ratings"} and set(rows["level"]) <= {1, 2, 3, 4}
 
 
+def test_the_raters_agreement_is_beside_the_scores(tmp_path, capsys):
+    sector = data_loading.load_dataset(runs.make_config()).minutes.sector[0]
+    times = pd.date_range("2020-01-06T09:00Z", periods=40, freq="6min")
+    for rater, levels in {"ann": [1, 2, 3, 4], "bob": [1, 2, 3, 2]}.items():
+        ratings = pd.DataFrame({"time": times, "sector": sector, "level": levels * 10})
+        ratings.to_csv(tmp_path / f"{rater}.csv", index=False)
+    config = runs.make_config(models="count", **{"data.ratings": f"{tmp_path}/*.csv"})
+    comparison.run(config, runs.open_run_directory(tmp_path / "run", config))
+    raters = json.loads((tmp_path / "run/metrics.json").read_text())["raters"]
+    assert (raters["accuracy"], raters["mae"]) == (0.75, 0.5)
+    assert "agree on 75.0% of 40 shared sector-minutes (MAE 0.500" in capsys.readouterr().out
+
+
+def test_a_saved_model_that_is_not_the_winner_is_named():
+    scores = {"hgrl": {"mae": 0.4}, "count": {"mae": 0.3}, "gcn": {"mae": 0.3}}
+    (note,) = comparison._describe_saved_model(scores, "hgrl")
+    assert "holds hgrl" in note and "To save count" in note
+    assert not list(comparison._describe_saved_model(scores, "gcn"))
+
+
 @pytest.mark.parametrize(
     ("module", "flags", "message"),
     [

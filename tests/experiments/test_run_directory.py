@@ -107,3 +107,14 @@ def test_directory_of_version_0_1_resumes_and_keeps_its_outputs(tmp_path):
         directory.check_fingerprint("data", "new")
         directory.write_text("model.npz", "new")
     assert (tmp_path / "previous/model.npz").read_text() == "old"
+
+
+def test_a_directory_from_before_an_input_option_resumes_only_at_its_default(tmp_path):
+    run_directory.RunDirectory(tmp_path, CONFIG).write_text("report.html", "")
+    run_directory.RunDirectory(
+        tmp_path, CONFIG | {"data": CONFIG["data"] | {"exclude_squawks": ""}}
+    )
+    with pytest.raises(FileExistsError):
+        run_directory.RunDirectory(
+            tmp_path, CONFIG | {"data": CONFIG["data"] | {"exclude_squawks": "7000"}}
+        )

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from data_tools.annotations import instructions
 from data_tools.config import DataConfig
 from data_tools.readers import damage, tracks
 from data_tools.receipt import Receipt
@@ -166,3 +167,10 @@ def test_a_gnss_height_is_refused_and_a_gnss_rate_is_read(tmp_path):
     (tmp_path / "a.log").write_bytes(content.replace(b"6.5,,", b"6.5,-640H,"))
     (reports,) = tracks.read(str(tmp_path), DataConfig(), Receipt())
     assert reports["vertical_rate"].tolist() == [-640] * 60
+
+
+def test_traces_that_are_also_the_instructions_skip_the_same_files(tmp_path):
+    trace = make_trace(1).replace(b"0, 0]", b'0, 0, {"nav_altitude_mcp": 35000}]')
+    read_files(tmp_path, {"0.json": trace[:50], "1.json": trace, "index.json": b'{"count": 2}'})
+    log = instructions.read(DataConfig(str(tmp_path), instructions=str(tmp_path)))
+    assert log.span_s == (-np.inf, np.inf)
