@@ -4,11 +4,10 @@ import codecs
 import collections
 import csv
 import io
-import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from contextlib import contextmanager
+from typing import NamedTuple, TextIO
 
 import pandas as pd
 import pyarrow as pa
@@ -21,7 +20,8 @@ from data_tools.readers import damage
 from hgrl_jax import errors
 
 FOREIGN_FORMAT_REMEDY = "save the data as a table in CSV or Parquet"
-_BATCH_BYTES, _BATCH_ROWS = 2**24, 2**18
+_BLOCK_CHARACTERS = 2**24
+_MAX_LINES_PER_CELL = 100
 _HEAD_BYTES, _HEAD_LINES = 2**18, 60
 _SEPARATORS = ",;\t| "
 # A date, a time, or a number other than a small integer, which can name a column.
@@ -38,7 +38,8 @@ _SBS_FIELDS = (
 )
 # Writers that omit empty cells at the end give many short rows of one length; torn lines do not.
 _MAX_TORN_ROWS_PER_WIDTH = 2
-_UNDECODED = "\ufffd"
+# The error handler `surrogateescape` gives these for bytes that are not in the encoding.
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x1f]")
 
 ColumnFilter = Callable[[str], bool]
@@ -64,7 +65,7 @@ def detect_layout(
     source.reject_foreign_format(FOREIGN_FORMAT_REMEDY)
     head = source.read_head(_HEAD_BYTES)
     with _convert_decoding_errors(config):
-        text = codecs.getincrementaldecoder(config.encoding)("replace").decode(head)
+        text = codecs.getincrementaldecoder(config.encoding)("surrogateescape").decode(head)
         lines = re.split(r"\r\n|\r|\n", text)
         lines = lines[:-1] if len(head) == _HEAD_BYTES else lines
         lines = [line[: csv.field_size_limit()] for line in lines[:_HEAD_LINES]]
@@ -87,40 +88,61 @@ def iter_batches(
     `on_damage` is called with the cause for each damaged line, which is skipped. Without it,
     such a line is an error, and every short row is padded.
     """
-    layout = separator, header_index, names = detect_layout(source, config, column_filter)
-    selected_names = filter_names([name for name in names if name], column_filter)
+    layout = detect_layout(source, config, column_filter)
+    selected_names = filter_names([name for name in layout.names if name], column_filter)
     if duplicates := [name for name, n in collections.Counter(selected_names).items() if n > 1]:
         raise errors.InputError(f"The header has {duplicates[0]!r} twice; rename one.")
-    read_options = pyarrow.csv.ReadOptions(
-        # Arrow reads UTF-8 itself, with or without a byte order mark.
-        encoding=config.encoding.removesuffix("-sig"),
-        skip_rows=header_index + 1,
-        column_names=names,
-        block_size=_BATCH_BYTES,
-        use_threads=False,
-    )
-    parse_options = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True)
-    convert_options = pyarrow.csv.ConvertOptions(
-        column_types=dict.fromkeys(selected_names, pa.string()),
-        include_columns=selected_names,
-        null_values=[""],
-        strings_can_be_null=True,
-    )
-    row_count = 0
-    # Arrow is several times faster than the fallback below, but requires rows of equal length.
-    with source.open() as stream, _convert_decoding_errors(config), suppress(pa.ArrowInvalid):
-        for batch in pyarrow.csv.open_csv(stream, read_options, parse_options, convert_options):
-            row_count += len(batch)
-            yield _drop_non_data_rows(batch.to_pandas()), names
-        return
     with source.open() as stream, _convert_decoding_errors(config):
-        lines = io.TextIOWrapper(stream, config.encoding, "replace" if on_damage else "strict")
-        rows = _iter_rows(itertools.islice(lines, header_index + 1, None), separator, on_damage)
-        rows = itertools.islice(filter(None, rows), row_count, None)
-        while batch := list(itertools.islice(rows, _BATCH_ROWS)):
-            frame = pd.DataFrame(_pad_rows(batch, layout, on_damage), columns=names, dtype="str")
-            frame = frame[selected_names]
-            yield _drop_non_data_rows(frame.mask(frame == "")), names
+        lines = io.TextIOWrapper(stream, config.encoding, "surrogateescape")
+        for _ in range(layout.header_index + 1):
+            lines.readline()
+        while block := _read_block(lines):
+            try:
+                frame = _parse_regular_block(block, layout, selected_names)
+            except pa.ArrowInvalid:
+                frame = _parse_irregular_block(block, layout, selected_names, on_damage)
+            yield _drop_non_data_rows(frame), layout.names
+
+
+def _read_block(lines: TextIO) -> str:
+    """Returns the next whole rows of `lines`, where a quoted cell may span several lines."""
+    parts = [lines.read(_BLOCK_CHARACTERS), lines.readline()]
+    quote_count = sum(part.count('"') for part in parts)
+    while quote_count % 2 and len(parts) < _MAX_LINES_PER_CELL:
+        parts.append(lines.readline())
+        quote_count += parts[-1].count('"')
+    return "".join(parts)
+
+
+def _parse_regular_block(block: str, layout: Layout, selected_names: list[str]) -> pd.DataFrame:
+    """Parses `block` with Arrow, which is several times faster but needs rows of equal length."""
+    content = block.encode(errors="surrogateescape")
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(content),
+        pyarrow.csv.ReadOptions(
+            column_names=layout.names, block_size=len(content) + 1, use_threads=False
+        ),
+        pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(selected_names, pa.string()),
+            include_columns=selected_names,
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
+    )
+    return table.to_pandas()
+
+
+def _parse_irregular_block(
+    block: str, layout: Layout, selected_names: list[str], on_damage: Callable[[str], None] | None
+) -> pd.DataFrame:
+    rows = filter(None, _iter_rows(io.StringIO(block), layout.separator, on_damage))
+    cells = pd.DataFrame(
+        _pad_rows(list(rows), layout, on_damage), columns=layout.names, dtype=object
+    )
+    # This raises `UnicodeError` for an undecoded byte.
+    frame = cells[selected_names].astype("str")
+    return frame.mask(frame == "")
 
 
 def _pad_rows(
@@ -147,10 +169,9 @@ def _pad_rows(
                 f"has {len(row)} cells and the header {width}; put quotes around text and "
                 f"numbers that contain {separator!r}."
             )
-        elif on_damage and _UNDECODED in text and _CONTROL_CHARACTER.search(text):
+        elif on_damage and _UNDECODED.search(text) and _CONTROL_CHARACTER.search(text):
             problem = "is not text."
         else:
-            _check_decoded([text] if on_damage else [])
             padded_rows.append(row if len(row) == width else (row + [""] * width)[:width])
             continue
         (on_damage or _raise_input_error)(f"The row {text[:100]!r} {problem}")
@@ -175,7 +196,7 @@ def _raise_input_error(problem: str) -> None:
 
 
 def _check_decoded(texts: list[str]) -> None:
-    if any(_UNDECODED in text for text in texts):
+    if any(map(_UNDECODED.search, texts)):
         raise UnicodeError
 
 

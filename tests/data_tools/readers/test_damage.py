@@ -9,7 +9,7 @@ import pytest
 
 from data_tools.annotations import instructions
 from data_tools.config import DataConfig
-from data_tools.readers import damage, tracks
+from data_tools.readers import damage, delimited, tracks
 from data_tools.receipt import Receipt
 from hgrl_jax import errors
 from tests.support.traffic import T0_S, build_table, make_flight
@@ -174,3 +174,13 @@ def test_traces_that_are_also_the_instructions_skip_the_same_files(tmp_path):
     read_files(tmp_path, {"0.json": trace[:50], "1.json": trace, "index.json": b'{"count": 2}'})
     log = instructions.read(DataConfig(str(tmp_path), instructions=str(tmp_path)))
     assert log.span_s == (-np.inf, np.inf)
+
+
+def test_blocks_end_between_rows_and_only_read_cells_must_be_in_the_encoding(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 1000)
+    content = FLIGHT.assign(remark="a\nb\nc\u00e9").to_csv().encode("cp1252")
+    seconds, receipt = read_files(tmp_path, {"a.csv": content})
+    assert (seconds, "Damaged" in receipt.notes) == (SECONDS, False)
+    content = FLIGHT.assign(callsign="Z\u00fcrich").to_csv().encode("cp1252")
+    with pytest.raises(errors.InputError, match="--encoding"):
+        read_files(tmp_path, {"a.csv": content})
