@@ -6,7 +6,8 @@ A sector is observed unless one of these holds:
   its ceiling.
 - It has an outage, as `outages` defines it, now or two minutes earlier. The changes of track,
   speed and altitude are then unknown, so dynamic density would be too low.
-- The recording has had no data for `_MAX_SILENCE_S`, or a live feed dropped many reports.
+- The recording has had no data for `_MAX_SILENCE_S`, which also voids the earlier reports.
+- A live feed dropped many reports.
 
 Simulated and interpolated traffic is always observed. No sector's result depends on another.
 """
@@ -109,7 +110,7 @@ class CoverageTracker:
         self._detector = outages.OutageDetector(2 * sector_count)
         # The latest minute with a report at or above the floor, and one below the ceiling.
         self._last_report_s = np.full((2, sector_count), -np.inf)
-        self._last_data_s = -np.inf
+        self._last_data_s = self._last_timeout_s = -np.inf
         self._was_interrupted = np.ones((_HISTORY_MINUTES, sector_count), bool)
 
     def _flag_span(self, states: pd.DataFrame) -> np.ndarray:
@@ -130,16 +131,18 @@ class CoverageTracker:
         is_severe = is_outage & (has_dropped | (counts.tracked == 0))
         is_interrupted = np.hsplit(is_outage, 2)[0] | np.hsplit(is_severe, 2)[1]
         data_s = np.maximum.accumulate(np.where(is_silent, self._last_data_s, minutes_s))
-        is_interrupted[minutes_s - data_s > _MAX_SILENCE_S] = True
+        has_timed_out = minutes_s - data_s > _MAX_SILENCE_S
+        is_interrupted[has_timed_out] = True
+        timeout_s = np.maximum.accumulate(np.where(has_timed_out, minutes_s, self._last_timeout_s))
         is_interrupted = np.concatenate([self._was_interrupted, is_interrupted])
         is_intact = ~(is_interrupted[_HISTORY_MINUTES:] | is_interrupted[:-_HISTORY_MINUTES])
 
         report_s = np.where(has_reports, minutes_s[:, None, None], self._last_report_s)
         report_s = np.maximum.accumulate(report_s)
-        is_in_range = report_s.min(axis=1) > minutes_s[:, None] - _MEMORY_S
+        is_in_range = report_s.min(axis=1) > np.maximum(minutes_s - _MEMORY_S, timeout_s)[:, None]
         self._was_interrupted = is_interrupted[-_HISTORY_MINUTES:].copy()
         self._last_report_s, self._last_data_s = report_s[-1].copy(), data_s[-1]
-        self._next_minute_s = minutes_s[-1] + _MINUTE_S
+        self._next_minute_s, self._last_timeout_s = minutes_s[-1] + _MINUTE_S, timeout_s[-1]
         return ((has_data | is_silent)[:, None] & is_in_range & is_intact) | is_complete[:, None]
 
     def _count_aircraft(

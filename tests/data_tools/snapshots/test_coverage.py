@@ -181,10 +181,10 @@ def test_a_receiver_that_fails_under_an_empty_sky_is_detected_by_flights_out_of_
     assert get_unobserved_minutes(table, "west") == [0, 1, 2, 3, 4, *range(119, 145)]
 
 
-@pytest.mark.parametrize(("gap_minutes", "unobserved_count"), [(120, 0), (240, 60)])
+@pytest.mark.parametrize(("gap_minutes", "unobserved_count"), [(120, 0), (240, 63)])
 def test_a_silent_recording_is_an_empty_sky_for_three_hours(gap_minutes, unobserved_count):
     table = build_table(make_two_flows(gap_minutes), WEST)
-    # The last state is at minute 45, and two minutes without history follow a timeout.
+    # The last state is at minute 45, and the next report in the sector at minute 289.
     expected = [0, 1, 2, 3, 4, *range(226, 226 + unobserved_count)]
     assert get_unobserved_minutes(table, "west") == expected
 
