@@ -1,5 +1,6 @@
 """The implementation of `python -m experiments.forecast` and `api.forecast`."""
 
+import functools
 from collections.abc import Generator, Iterable, Sequence
 
 import pandas as pd
@@ -34,7 +35,6 @@ class Session:
         predictor = forecaster.load_predictor(model_path)
         self._forecaster = forecaster.Forecaster(self._groups, predictor, horizons_min)
         self._scorecard = scoring.Scorecard(self._groups.limits, horizons_min)
-        self._plotted: list[forecaster.Forecasts] = []
 
     def iter_rows(
         self, state_tables: Iterable[pd.DataFrame], *, keep_for_report: bool = False
@@ -46,26 +46,20 @@ class Session:
                 for forecasts in self._forecaster.iter_forecasts(states):
                     self._scorecard.add_forecasts(forecasts)
                     if keep_for_report:
-                        self._keep_forecasts(forecasts)
+                        self._report.add_forecasts(forecasts)
                     yield forecaster.build_rows(forecasts, names, self._horizons_min)
         finally:
             self.receipt.notes["Skill"] = self._scorecard.format_lines()
             observer.update_receipt(self.receipt)
             self._forecaster.note_training_overlap(self.receipt, self._model_path)
 
-    def _keep_forecasts(self, forecasts: forecaster.Forecasts) -> None:
-        start = forecasts.minutes[-1] - forecast_report.MAX_MINUTES
-        self._plotted = [f for f in (*self._plotted, forecasts) if f.minutes[-1] > start]
+    @functools.cached_property
+    def _report(self) -> forecast_report.Report:
+        return forecast_report.Report(self._groups, self._horizons_min)
 
     def render_report(self) -> str:
-        """Returns the HTML page of the forecasts that `iter_rows` kept."""
-        forecasts = forecaster.concatenate_batches(self._plotted)
-        is_shown = forecasts.minutes > forecasts.minutes[-1] - forecast_report.MAX_MINUTES
-        shown = forecaster.Forecasts(*(values[is_shown] for values in forecasts))
-        scores = self._scorecard.compute_scores()
-        return forecast_report.render_page(
-            shown, self._groups.sectors, self._horizons_min, scores, self.receipt
-        )
+        """Returns the HTML page of the forecasts that `iter_rows` kept; "" without any."""
+        return self._report.render_page(self._scorecard, self.receipt)
 
 
 def run_command(

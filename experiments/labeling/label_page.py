@@ -65,16 +65,16 @@ def _render_page(config: DataConfig, table: minutes.Minutes, indices: np.ndarray
             f"--minutes={len(indices)} selects {traffic.counts.sum():,} aircraft positions, above "
             f"the page limit of {replay.MAX_POSITIONS:,}. Reduce --minutes."
         )
-    scene = replay.encode_scene(traffic)
+    scene_json = json.dumps(replay.encode_scene(traffic), default=np.ndarray.tolist)
     items = zip(table.sector[indices].tolist(), table.time_s[indices].tolist(), strict=True)
     data = {
-        "scenes": [scene],
+        "scenes": [json.loads(scene_json)],
         "airspaces": list(replay.describe_airspaces(config, table).items()),
         "items": list(items),
         "lead_s": LEAD_MINUTES * units.SECONDS_PER_MINUTE,
         "span_s": [int(table.time_s.min()), int(table.time_s.max())],
         # Part of the localStorage key. The page offers the ratings stored under any other
         # fingerprint that match its sector names and `span_s`.
-        "fingerprint": hashlib.sha256(json.dumps(scene).encode()).hexdigest()[:16],
+        "fingerprint": hashlib.sha256(scene_json.encode()).hexdigest()[:16],
     }
     return replay.render_page("label", data, levels=LEVELS, count=len(indices))

@@ -1,22 +1,148 @@
-"""The page of `forecast --report`: forecasts drawn against what followed."""
+"""The page of `forecast --report`: what is coming, and how earlier forecasts turned out."""
 
 from collections.abc import Sequence
+from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
-from matplotlib import dates
-from matplotlib.figure import Figure
 
-from data_tools.airspace import volumes
 from data_tools.receipt import Receipt
 from experiments.load import forecaster, scoring
-from experiments.reports import page
-from hgrl_jax.forecasting import correction
+from experiments.load.airspace import Groups
+from experiments.reports import forecast_history, formats, packing, templates
+from hgrl_jax import units
+from hgrl_jax.load import overload
 
-MAX_SECTORS, MAX_MINUTES = 12, 24 * 60
-_MAX_HORIZONS = 4
-_FORECAST_COLOUR, _OBSERVED_COLOUR, _OVERLOAD_COLOUR = "#1f6fb5", "#1c2430", "#c0392b"
+# The page holds the latest minutes, up to this many, and up to this many forecasts.
+MAX_MINUTES, MAX_FORECASTS = 24 * 60, 500_000
+_MAX_TABLE_ROWS = 200
+# A sector's sentence is about the horizon nearest to this.
+_SKILL_HORIZON_MIN = 15
+_MINUTE_S = units.SECONDS_PER_MINUTE
+
+
+class Report:
+    """Accumulates the forecasts of `groups` at `horizons_min`, and renders them as a page."""
+
+    def __init__(self, groups: Groups, horizons_min: Sequence[int]) -> None:
+        self._groups, self._horizons_min = groups, list(horizons_min)
+        affordable_min = MAX_FORECASTS // (len(groups.masks) * len(horizons_min))
+        self._window_min = min(max(affordable_min, max(horizons_min) + 60), MAX_MINUTES)
+        self._history: forecast_history.History | None = None
+        self._is_truncated = False
+        self._flights: dict[int, dict[str, Any]] = {}
+
+    def add_forecasts(self, forecasts: forecaster.Forecasts) -> None:
+        """Appends `forecasts`. They replace any minutes that a live feed repeats."""
+        history = forecast_history.quantize_forecasts(forecasts, self._groups.limits)
+        if self._history is not None:
+            earlier = self._history.take(self._history.minutes < history.minutes[0])
+            history = forecaster.concatenate_batches([earlier, history])
+        is_recent = history.minutes > history.minutes[-1] - self._window_min
+        self._is_truncated |= not is_recent.all()
+        self._history = history.take(is_recent)
+        self._flights = {
+            minute: warnings
+            for minute, warnings in self._flights.items()
+            if self._history.minutes[0] <= minute < forecasts.minutes[0]
+        }
+
+    def add_flights(self, rows: pd.DataFrame) -> None:
+        """Stores `rows` of `--flights`, for the warnings of the forecasts that were last added."""
+        indices = {sector.name: index for index, sector in enumerate(self._groups.sectors)}
+        for row in rows.astype(object).where(rows.notna(), None).itertuples():
+            warnings = self._flights.setdefault(int(row.time.timestamp()) // _MINUTE_S, {})
+            key = f"{indices[row.sector]}-{row.horizon_min}"
+            warning = warnings.setdefault(key, {"advice": row.advice, "flights": []})
+            if row.flight is not None:
+                warning["flights"].append(_format_flight(row))
+
+    def render_page(self, scorecard: scoring.Scorecard, receipt: Receipt) -> str:
+        """Returns the HTML of the forecasts, their `scorecard` and `receipt`; "" without any."""
+        if (history := self._history) is None:
+            return ""
+        names, limits = [sector.name for sector in self._groups.sectors], self._groups.limits
+        overloads = forecast_history.find_overloads(history, self._horizons_min)
+        cause_names = [formats.format_causes([text]) for text in _list_cause_texts()]
+        data = {
+            "sectors": names,
+            "horizons_min": self._horizons_min,
+            "warning_percent": forecast_history.WARNING_PERCENT,
+            "cause_names": cause_names,
+            "peak_occupancy": np.nan_to_num(limits.peak_occupancy).tolist(),
+            "load_limit": np.nan_to_num(limits.load).tolist(),
+            "packed": packing.pack_data({"history": history._asdict(), "flights": self._flights}),
+        }
+        return templates.ENVIRONMENT.get_template("forecast.html").render(
+            data=data,
+            span=formats.format_period(*(_MINUTE_S * history.minutes[[0, -1]])),
+            is_truncated=self._is_truncated,
+            max_spacing_min=forecast_history.MAX_SPACING_MIN,
+            overload_count=len(overloads),
+            warned_count=sum(row["lead_min"] > 0 for row in overloads),
+            overloads=[
+                row
+                | {
+                    "period": formats.format_period(
+                        _MINUTE_S * row["first"], _MINUTE_S * row["last"]
+                    )
+                }
+                for row in overloads[:_MAX_TABLE_ROWS]
+            ],
+            skills=_describe_sectors(scorecard.sums, self._horizons_min, overloads),
+            scores=_format_scores(scorecard.compute_scores()),
+            receipt=str(receipt),
+        )
+
+
+def _format_flight(row: Any) -> list[str]:
+    """Returns the cells of `row` of `--flights`, for `FLIGHT_COLUMNS` in forecast.js."""
+    entry = f"{row.entry_time:%H:%M}" if row.entry_time else ""
+    return [
+        row.callsign or row.flight,
+        f"{row.inside_probability:.0%}",
+        f"{entry}, inside" if row.entry_time and row.entry_time <= row.time else entry,
+        f"{row.load_share:.0%}",
+        f"{row.restriction}, in {row.receiver}" if row.restriction else "",
+    ]
+
+
+def _list_cause_texts() -> list[str]:
+    """Returns the value of the column `overload` for each value of `History.causes`."""
+    bits = np.arange(len(overload.CAUSES))
+    codes = np.arange(2 ** len(bits))
+    return overload.format_causes(codes[:, None] >> bits & 1).tolist()
+
+
+def _describe_sectors(
+    sums: dict[str, np.ndarray], horizons_min: Sequence[int], overloads: list[dict[str, Any]]
+) -> list[tuple[int, str]]:
+    """Returns each sector's index and its skill in words, by descending missed overloads."""
+    leads_min: list[list[int]] = [[] for _ in sums["count"].T]
+    for row in overloads:
+        leads_min[row["sector"]].append(row["lead_min"])
+    distances_min = np.abs(np.array(horizons_min) - _SKILL_HORIZON_MIN)
+    skills = []
+    for sector, leads in enumerate(leads_min):
+        own = {name: values[:, sector] for name, values in sums.items()}
+        warned_count, warning_count = np.count_nonzero(leads), int(own["warnings"].sum())
+        text = f"Overloads warned: {warned_count} of {len(leads)}" if leads else "No overload"
+        if warning_count:
+            text += f"; warnings that came true: {own['hits'].sum():,.0f} of {warning_count:,}."
+        else:
+            text += "; no warning has fallen due."
+        h = np.where(own["count"] > 0, distances_min, np.inf).argmin()
+        if count := own["count"][h]:
+            text += (
+                f" {horizons_min[h]} minutes ahead, the count was off by "
+                f"{own['aircraft'][h] / count:.1f} aircraft on average (persistence "
+                f"{own['persistence_aircraft'][h] / count:.1f}), and in its range "
+                f"{own['in_range'][h] / count:.0%} of the time."
+            )
+        else:
+            text += " No forecast has an observed outcome."
+        skills.append((sector, text))
+    return sorted(skills, key=lambda skill: -leads_min[skill[0]].count(0))
 
 
 def _format_scores(scores: pd.DataFrame) -> pd.DataFrame:
@@ -32,68 +158,8 @@ def _format_scores(scores: pd.DataFrame) -> pd.DataFrame:
             "Aircraft error": format_pair("aircraft", ".2f"),
             "Density error": format_pair("density", ".2f"),
             "In 90% range": scores["in_range"].map("{:.0%}".format),
-            "Overloads": scores["overloads"].map("{:,}".format),
+            "Overloaded minutes": scores["overloads"].map("{:,}".format),
             "Warning precision": format_pair("precision", ".0%"),
             "Warning recall": format_pair("recall", ".0%"),
         }
     )
-
-
-@mpl.rc_context(page.STYLE)
-def _plot_sector(
-    forecasts: forecaster.Forecasts, column: int, horizons_min: Sequence[int]
-) -> Figure:
-    """Plots the sector at index `column`, with a row of panels for each of a few horizons."""
-    shown = np.unique(np.linspace(0, len(horizons_min) - 1, _MAX_HORIZONS).round().astype(int))
-    figure = Figure(figsize=(10.5, 0.6 + 1.45 * len(shown)))
-    panels = figure.subplots(len(shown), 2, sharex=True, sharey="col", squeeze=False)
-    # A NaN after each gap in time breaks the lines there.
-    gaps = np.flatnonzero(np.diff(forecasts.minutes) > 1) + 1
-    time = np.insert(forecasts.minutes, gaps, forecasts.minutes[gaps - 1] + 1).astype("M8[m]")
-    observed, mean, variance = (
-        np.insert(v[..., column, :], gaps, np.nan, 0) for v in forecasts[1:4]
-    )
-    for h, (left, right) in zip(shown, panels, strict=True):
-        due = time + np.timedelta64(horizons_min[h], "m")
-        low, high = correction.compute_count_range(mean[:, h, 0], variance[:, h, 0])
-        left.fill_between(
-            due, low, high, color=_FORECAST_COLOUR, alpha=0.2, lw=0, label="90% range"
-        )
-        right.axhline(1, color=_OVERLOAD_COLOUR, lw=0.8, ls="--")
-        for axes, measure in ((left, 0), (right, 2)):
-            axes.plot(time, observed[:, measure], color=_OBSERVED_COLOUR, lw=0.5, label="Observed")
-            axes.plot(due, mean[:, h, measure], color=_FORECAST_COLOUR, lw=1, label="Forecast")
-        left.set_ylabel(f"{horizons_min[h]} min ahead")
-    for axes, title in zip(panels[0], ("Aircraft", "Load (overload from 1)"), strict=True):
-        axes.set(title=title, ylim=(0, None))
-        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))
-    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
-    return figure
-
-
-def render_page(
-    forecasts: forecaster.Forecasts,
-    sectors: Sequence[volumes.Sector],
-    horizons_min: Sequence[int],
-    scores: pd.DataFrame,
-    receipt: Receipt,
-) -> str:
-    """Returns the HTML for `forecasts` of `sectors` at `horizons_min`, `scores` and `receipt`."""
-    total_loads = np.nansum(forecasts.observed[..., 2], axis=0)
-    busiest = np.argsort(-total_loads, kind="stable")[:MAX_SECTORS]
-    busiest = busiest[total_loads[busiest] > 0]
-    parts: list[page.Part] = [
-        "Each forecast uses only the traffic up to the minute in which it was made. Load is "
-        "dynamic density on the common scale: a proxy for workload, not controllers' ratings.",
-        page.Heading("Skill on this recording"),
-        "Errors are mean absolute errors. The figures in parentheses are for persistence, which "
-        "assumes that nothing changes. A warning is an overload probability of at least "
-        f"{scoring.WARNING_PROBABILITY:.0%}.",
-        _format_scores(scores),
-        f"The charts show {len(busiest)} of {len(sectors)} sectors, busiest first, for at most the "
-        f"last {MAX_MINUTES // 60} hours. A forecast is drawn at the time (UTC) that it predicts.",
-    ]
-    for column in busiest:
-        parts += [page.Heading(sectors[column].name), _plot_sector(forecasts, column, horizons_min)]
-    parts += [page.Heading("Input"), page.Verbatim(str(receipt))]
-    return page.render_page("Traffic forecasts", parts)

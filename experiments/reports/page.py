@@ -49,9 +49,21 @@ def encode_figure(figure: Figure) -> str:
     return base64.b64encode(image.getvalue()).decode()
 
 
-def _encode_part(part: Part) -> tuple[str, Any]:
+def _describe_figure(figure: Figure, heading: str) -> str:
+    """Returns the alternative text of `figure`: `heading`, and its titles and axis labels."""
+    titles = dict.fromkeys(filter(None, (axes.get_title() for axes in figure.axes)))
+    quantities = dict.fromkeys(
+        f"{axes.get_ylabel()} against {axes.get_xlabel()}"
+        for axes in figure.axes
+        if axes.get_xlabel() and axes.get_ylabel()
+    )
+    return ". ".join(filter(None, [heading, "; ".join(quantities), "; ".join(titles)]))
+
+
+def _encode_part(part: Part, heading: str) -> tuple[str, Any]:
     if isinstance(part, Figure):
-        return "figure", (encode_figure(part), round(96 * part.get_figwidth()))
+        width = round(96 * part.get_figwidth())
+        return "figure", (encode_figure(part), width, _describe_figure(part, heading))
     if isinstance(part, pd.DataFrame):
         return "table", (part.columns, part.astype(object).fillna("").to_numpy())
     if isinstance(part, str):
@@ -61,5 +73,8 @@ def _encode_part(part: Part) -> tuple[str, Any]:
 
 def render_page(title: str, parts: Iterable[Part]) -> str:
     """Returns the HTML of `title` and `parts`. Tables are rendered without their index."""
-    template = templates.ENVIRONMENT.get_template("page.html")
-    return template.render(title=title, parts=[_encode_part(part) for part in parts])
+    heading, encoded = title, []
+    for part in parts:
+        heading = part.text if isinstance(part, Heading) else heading
+        encoded.append(_encode_part(part, heading))
+    return templates.ENVIRONMENT.get_template("page.html").render(title=title, parts=encoded)

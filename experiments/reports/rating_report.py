@@ -11,7 +11,7 @@ from data_tools.config import DataConfig
 from data_tools.readers import times
 from data_tools.receipt import Receipt, format_names
 from experiments.inference import rating
-from experiments.reports import replay
+from experiments.reports import formats, packing, replay
 from hgrl_jax import errors, levels, trained, units
 
 # The minimum number of consecutive overloaded minutes in a sustained overload.
@@ -79,7 +79,7 @@ class Report:
         rows_by_sector = rows.groupby("sector")
         gaps = find_gaps(rows)
         data = {
-            "scenes": [_encode_batch(batch) for batch in self._batches],
+            "scenes": packing.pack_data([_encode_batch(batch) for batch in self._batches]),
             "airspaces": [
                 (name, self._airspaces[name] | {"omits_traffic": name in self._omitted_sectors})
                 for name in names
@@ -94,7 +94,7 @@ class Report:
             num_levels=self._num_levels,
             uses_ratings=uses_ratings,
             exceeds_limits=not causes.isin(["", "load"]).all(),
-            span=_format_period(rows["time_s"].min(), rows["time_s"].max()),
+            span=formats.format_period(rows["time_s"].min(), rows["time_s"].max()),
             sectors=[
                 _summarize_sector(name, rows_by_sector.get_group(name), self._num_levels, receipt)
                 for name in names
@@ -128,7 +128,7 @@ def _omit_traffic(batch: rating.RatedMinutes, names: list[str]) -> rating.RatedM
 
 def _encode_batch(batch: rating.RatedMinutes) -> dict[str, Any]:
     """Returns the scene of `batch`, with its ratings, drivers, named aircraft and pairs."""
-    return replay.encode_scene(batch.traffic) | {
+    return replay.encode_scene_differences(batch.traffic) | {
         "rated": {
             name: replay.encode_dictionary(column.to_numpy())
             if pd.api.types.is_string_dtype(column)
@@ -142,7 +142,7 @@ def _encode_batch(batch: rating.RatedMinutes) -> dict[str, Any]:
 
 
 def _find_intervals(
-    rows: pd.DataFrame, keys: list[str], **aggregations: tuple[str, str]
+    rows: pd.DataFrame, keys: list[str], **aggregations: tuple[str, Any]
 ) -> pd.DataFrame:
     """Aggregates each interval of consecutive minutes with equal values in the columns `keys`."""
     rows = rows.sort_values([*keys, "time_s"])
@@ -156,8 +156,13 @@ def _count_minutes(intervals: pd.DataFrame) -> pd.Series:
 
 
 def find_sustained_overloads(overloaded_rows: pd.DataFrame) -> pd.DataFrame:
-    """Returns `sector`, `first_s`, `last_s` and peak `aircraft` of runs of `overloaded_rows`."""
-    intervals = _find_intervals(overloaded_rows, ["sector"], aircraft=("aircraft", "max"))
+    """Returns `sector`, `first_s`, `last_s`, peak `aircraft` and `causes` of `overloaded_rows`."""
+    intervals = _find_intervals(
+        overloaded_rows,
+        ["sector"],
+        aircraft=("aircraft", "max"),
+        causes=("overload", formats.format_causes),
+    )
     return intervals[_count_minutes(intervals) >= SUSTAINED_MINUTES]
 
 
@@ -194,28 +199,22 @@ def _summarize_intervals(
         "count": len(intervals),
         "minutes": int((intervals["minutes"] * sector_count).sum()),
         "longest": [
-            row | {"period": _format_period(row["first_s"], row["last_s"])} for row in records
+            row | {"period": formats.format_period(row["first_s"], row["last_s"])}
+            for row in records
         ],
     }
-
-
-def _format_period(first_s: int, last_s: int) -> str:
-    first, last = times.to_utc(np.array([first_s, last_s]))
-    day = "" if first.date() == last.date() else f"{last:%Y-%m-%d} "
-    return f"{first:%Y-%m-%d %H:%M} to {day}{last:%H:%M}"
 
 
 def _summarize_sector(
     name: str, rows: pd.DataFrame, num_levels: int, receipt: Receipt
 ) -> dict[str, Any]:
-    """Returns `name` and the formatted `cells` of its `rows` for the table of sectors."""
+    """Returns `name`, the formatted `cells` of its `rows`, and the time of its peak load."""
     load, aircraft = rows["load"], rows["aircraft"]
     minute_count = np.ptp(rows["time_s"].to_numpy()) // _MINUTE_S + 1
     statistics = [
         *(((rows["level"] == n + 1).sum(), ",") for n in range(num_levels)),
-        (load.mean(), ".2f"),
-        # Round down, as the panel does, so that a load below 1 never reads as 1.00.
-        (np.floor(100 * load.max() + 1e-4) / 100, ".2f"),
+        *((formats.to_hundredths(value) / 100, ".2f") for value in (load.mean(), load.max())),
+        ((rows["overload"].fillna("") != "").sum(), ","),
         (aircraft.mean(), ".1f"),
         (aircraft.max(), ","),
         (np.floor(1000 * aircraft.count() / minute_count) / 1000, ".1%"),
@@ -223,4 +222,5 @@ def _summarize_sector(
         (receipt.coverage.get(name, {}).get("volume_fraction"), ".0%"),
     ]
     cells = ["n/a" if pd.isna(value) else format(value, spec) for value, spec in statistics]
-    return {"name": name, "cells": cells}
+    peak_s = rows["time_s"][load.idxmax()] if load.notna().any() else None
+    return {"name": name, "cells": cells, "peak_s": peak_s}

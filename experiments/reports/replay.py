@@ -8,11 +8,11 @@ import pandas as pd
 from data_tools.airspace import sectors
 from data_tools.config import DataConfig
 from experiments.inference import explanations
-from experiments.reports import templates
+from experiments.reports import packing, templates
 from hgrl_jax import columns, minutes, units
 from hgrl_jax.explanation import encounters
 
-# Each position adds about 30 bytes to a page, which a browser parses in full.
+# A browser holds every position in memory. Each adds about 8 bytes to a report.
 MAX_POSITIONS = 2_000_000
 # The columns of `Minutes.rows` that `encode_scene` reads.
 SCENE_COLUMNS = (
@@ -22,7 +22,7 @@ SCENE_COLUMNS = (
 
 
 def encode_scene(table: minutes.Minutes) -> dict[str, Any]:
-    """Returns the minutes and aircraft of `table` as JSON-serializable columns."""
+    """Returns the minutes and aircraft of `table` as columns, with integer arrays for rows."""
     rows = table.rows
     rate_fpm = rows["vertical_rate_fpm"]
     numeric_columns = {
@@ -46,15 +46,30 @@ def encode_scene(table: minutes.Minutes) -> dict[str, Any]:
             for row in np.flatnonzero(has_instruction).tolist()
         },
     } | {
-        name: np.nan_to_num(values).round().astype(int).tolist()
-        for name, values in numeric_columns.items()
+        name: np.nan_to_num(values).round().astype(int) for name, values in numeric_columns.items()
     }
 
 
-def encode_dictionary(texts: np.ndarray) -> dict[str, list]:
+def encode_scene_differences(table: minutes.Minutes) -> dict[str, Any]:
+    """Returns `encode_scene` of `table`, each row less the flight's previous one, to compress well.
+
+    For columns that depend on the sector's plane, the previous row is that of the same sector.
+    """
+    scene = encode_scene(table)
+    flight, callsign = scene["flight"]["codes"], scene["callsign"]
+    sector = scene["sector"]["codes"][table.minute_of_row]
+    own = {"codes": callsign["codes"]} | {name: scene[name] for name in ("flight_level", "trend")}
+    scene |= packing.encode_differences(own, flight)
+    callsign["codes"] = scene.pop("codes")
+    names = "x_tenth_nm", "y_tenth_nm", "vx_kt", "vy_kt", "concern"
+    keys = sector * len(scene["flight"]["texts"]) + flight
+    return scene | packing.encode_differences({name: scene[name] for name in names}, keys)
+
+
+def encode_dictionary(texts: np.ndarray) -> dict[str, Any]:
     """Returns the unique `texts` and the integer `codes` that index them."""
     codes, unique_texts = pd.factorize(texts, use_na_sentinel=False)
-    return {"codes": codes.tolist(), "texts": list(map(str, unique_texts))}
+    return {"codes": codes, "texts": list(map(str, unique_texts))}
 
 
 def describe_airspaces(config: DataConfig, table: minutes.Minutes) -> dict[str, Any]:

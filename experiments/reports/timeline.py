@@ -64,7 +64,7 @@ def build_timeline(scheme: Scheme, names: Sequence[str], order: np.ndarray) -> d
     return {
         "panels": panels,
         "ticks": list(zip(scale_times(*ticks_s), times.to_utc(ticks_s), strict=True)),
-        "excerpt": pd.Timestamp(start_s, unit="s") if is_excerpt else None,
+        "excerpt": pd.Timestamp(start_s, unit="s", tz="UTC").floor("D") if is_excerpt else None,
     }
 
 

@@ -11,12 +11,16 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from experiments.datasets import dataset
+from experiments.inference import explanations
 from experiments.reports import page
 from experiments.runner import cross_validation
 from hgrl_jax import conflicts, minutes, units
 from hgrl_jax.models import base
 
 MAX_SECTORS = 8
+# The approximate size of a panel of `plot_pools` and of a callsign in it, and the label positions.
+_PANEL_SIZE_PT, _LABEL_SIZE_PT = np.array([300, 270]), np.array([32, 8])
+_LABEL_OFFSETS_PT = np.array([(x, y) for y in (7, -7, 16, -16, 25, -25) for x in (16, -16)])
 
 
 def create_panels(
@@ -149,6 +153,33 @@ def _draw_edges(ax: Any, xy_nm: np.ndarray, weights: np.ndarray, color: str) -> 
         ax.add_collection(LineCollection(list(xy_nm[endpoints]), colors=colors, linewidths=1.2))
 
 
+def _label_points(ax: Any, xy_nm: np.ndarray, labels: np.ndarray) -> None:
+    """Writes `labels` beside `[n, 2]` `xy_nm`, each at the first offset clear of earlier ones."""
+    ax.autoscale_view()
+    spans_nm = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1)
+    points = xy_nm * np.min(_PANEL_SIZE_PT / spans_nm)
+    centers = np.zeros((0, 2))
+    line = {"arrowstyle": "-", "color": "#8a94a2", "linewidth": 0.4, "shrinkA": 0, "shrinkB": 2}
+    for xy, point, label in zip(xy_nm, points, labels, strict=True):
+        distances = np.abs(point + _LABEL_OFFSETS_PT[:, None] - centers)
+        overlap_counts = (distances < _LABEL_SIZE_PT).all(axis=-1).sum(axis=-1)
+        offset = _LABEL_OFFSETS_PT[overlap_counts.argmin()]
+        centers = np.vstack([centers, point + offset])
+        style = {"size": 6, "ha": "center", "va": "center", "textcoords": "offset points"}
+        ax.annotate(label, xy, offset, arrowprops=line, **style)
+
+
+def describe_pools(pools: Sequence[base.Pool], minute: minutes.Minutes) -> str:
+    """Returns a sentence on the aircraft of `minute` that enter the first of `pools`."""
+    node_count, inside_count = len(pools[0].rows), minute.rows["inside"].sum()
+    if node_count == inside_count:
+        return f"The graph holds the {inside_count} aircraft inside the sector."
+    return (
+        f"The graph holds {node_count} aircraft, more than the {inside_count} counted above, "
+        "because the model also reads those that are about to enter or are near the boundary."
+    )
+
+
 @mpl.rc_context(page.STYLE)
 def plot_pools(
     pools: Sequence[base.Pool], minute: minutes.Minutes, data: dataset.Dataset
@@ -156,6 +187,7 @@ def plot_pools(
     """Plots the input and the output of each of `pools` on one `minute` of `data` (Fig. 7)."""
     figure, axes = create_panels(2 * len(pools), 2, 5.4, 4.6)
     xy_nm = np.stack([minute.rows["x_nm"], minute.rows["y_nm"]], axis=1)
+    labels = explanations.get_aircraft_labels(minute)
     for depth, (pool, before, after) in enumerate(
         zip(pools, axes[::2], axes[1::2], strict=True), 1
     ):
@@ -165,8 +197,11 @@ def plot_pools(
         _draw_edges(before, xy_nm[pool.rows], pool.adjacency, "#d62728")
         points = before.scatter(*xy_nm[pool.rows].T, 28, pool.scores, zorder=3)
         figure.colorbar(points, ax=before, label="information score", shrink=0.7)
-        before.set_title(f"Pool {depth}: {len(pool.rows)} aircraft and their edges")
+        inside_count = minute.rows["inside"][pool.rows].sum()
+        outside = f", {len(pool.rows) - inside_count} outside" * int(inside_count < len(pool.rows))
+        before.set_title(f"Pool {depth}: {inside_count} aircraft inside{outside}, and their edges")
         _draw_edges(after, xy_nm[pool.kept], pool.structure, "#1f4e8c")
         after.scatter(*xy_nm[pool.kept].T, 28, "#1f4e8c", zorder=3)
         after.set_title(f"{len(pool.kept)} retained, and their learned structure")
+        _label_points(after, xy_nm[pool.kept], labels[pool.kept])
     return figure

@@ -1,6 +1,6 @@
 """The tables of a comparison: for the terminal, the report and `predictions.csv`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from experiments.datasets import dataset
 from experiments.runner import cross_validation
-from hgrl_jax.evaluation import metrics
+from hgrl_jax.evaluation import metrics, splits
 
 _LABEL_TEXT = {
     "proxy": "proxy labels (dynamic density two minutes later, not ratings)",
@@ -28,6 +28,20 @@ def describe_basis(data: dataset.Dataset, split: str) -> str:
     return (
         f"{data.labeled.sum():,} sector-minutes of {data.traffic} traffic with "
         f"{_LABEL_TEXT[data.labels]} in {data.num_levels} levels; {_SPLIT_TEXT[split]}."
+    )
+
+
+def describe_cuts(data: dataset.Dataset, folds: Sequence[splits.Fold]) -> str:
+    """Returns a sentence on where the levels of `data` begin in `folds`."""
+    if data.labels == "ratings":
+        return "The levels are the ratings as given."
+    cuts = np.array([data.compute_cuts(fold.train) for fold in folds])
+    ranges = (dict.fromkeys([f"{values.min():.1f}", f"{values.max():.1f}"]) for values in cuts.T)
+    texts = [f"level {level} above {' to '.join(ends)}" for level, ends in enumerate(ranges, 2)]
+    return (
+        f"The cuts between levels are the {'quartiles' if data.num_levels == 4 else 'quantiles'} "
+        f"of dynamic density in each fold's training minutes: {', '.join(texts)}. So the top "
+        "level marks the busiest minutes of this recording, and not an overload."
     )
 
 

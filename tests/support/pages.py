@@ -60,6 +60,23 @@ def is_unclipped(page, selector):
     return bool(elements) and all(element.evaluate(_IS_UNCLIPPED) for element in elements)
 
 
+def wait_until_ready(page):
+    """Waits until the script of `page` has unpacked its data."""
+    page.wait_for_selector("body:not([aria-busy])", state="attached")
+
+
+def emulate_paper(page):
+    """Lays out `page` as printed, at the width of A4 within its margins."""
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 688, "height": 1000})
+
+
+def list_overflowing(page):
+    """Returns the start of each part of `page` whose content is wider than it is."""
+    parts = page.locator("html, .scroll, .wide, pre").all()
+    return [p.inner_text()[:40] for p in parts if p.evaluate("e => e.scrollWidth > e.clientWidth")]
+
+
 def download_ratings(page, path):
     """Saves the ratings of `page` to `path`, and returns them."""
     with page.expect_download() as download:

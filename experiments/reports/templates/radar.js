@@ -1,17 +1,16 @@
-// The radar replay shared by both pages. User-supplied text is inserted only as text nodes.
+// The radar replay of the rating report and the label page.
 
-const DATA = JSON.parse(document.getElementById("data").textContent);
 const AIRSPACES = new Map(DATA.airspaces);
 const TRAIL_S = 180;
+// The distances in pixels at which a label may be from its aircraft.
+const LABEL_GAPS = [9, 24, 40, 60, 85];
+const OVERPRINT_COST = 1e6;
 const CONCERNS = ["other", "inbound", "inside"];
 // Ordered from light to dark, to stay legible with colour blindness and in print.
-const RAMP = ["#cfe3ee", "#a9cbd6", "#f0dd94", "#f5be62", "#ee9448", "#dd5f36", "#b3222c"];
+const RAMP = ["#d2e5ef", "#b4d3de", "#e8bf58", "#e89c42", "#e07830", "#c44a26", "#9e1a24"];
 const RAMP_STEPS = { 3: [0, 3, 6], 4: [0, 2, 4, 6], 5: [0, 1, 2, 4, 6], 6: [0, 1, 2, 4, 5, 6] };
 
-const getElement = (id) => document.getElementById(id);
-const formatIsoTime = (time_s) => new Date(1000 * time_s).toISOString().slice(0, 19);
 const getCell = (column, row) => (column.codes ? column.texts[column.codes[row]] : column[row]);
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const getRampIndex = (level, count) =>
   RAMP_STEPS[count]?.[level - 1] ?? Math.round((6 * (level - 1)) / (count - 1));
 
@@ -26,19 +25,6 @@ function applyLevelColors(count) {
   for (const element of document.querySelectorAll("[data-level]")) {
     applyLevelColor(element, Number(element.dataset.level), count);
   }
-}
-
-function createHtml(tag, ...children) {
-  const element = document.createElement(tag);
-  element.append(...children);
-  return element;
-}
-
-function createSvg(tag, attributes, ...children) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...children);
-  return element;
 }
 
 // Maps sector, then time_s, to a minute: an index into the columns of a scene.
@@ -179,6 +165,8 @@ class Radar {
     const heights = [floor_ft, ceiling_ft].map((ft) => (ft < 10000 ? `${ft} ft` : `FL${Math.round(ft / 100)}`));
     const bar_nm = [5, 10, 20, 50, 100, 200, 500].find((nm) => nm * scale > 40) ?? 1000;
     const view = { width, height, scale, toScreen };
+    // With a view box, the picture scales to a printed page.
+    this.screen.setAttribute("viewBox", `0 0 ${width} ${height}`);
     this.screen.replaceChildren(
       createSvg("path", { class: "outline", d: rings_nm.map((ring) => `M${ring.map(toScreen).join("L")}Z`).join("") }),
       createSvg(
@@ -222,10 +210,12 @@ class Radar {
     });
     const getPriority = (aircraft) => 3 * (aircraft.driver + aircraft.named) + CONCERNS.indexOf(aircraft.concern);
     const sortedAircraft = [...byRow.values()].sort((a, b) => getPriority(b) - getPriority(a));
-    const obstacles = sortedAircraft.filter(getPriority).flatMap(({ x, y, tip }) => [
+    const notes = [{ x: 10, y: 8, width: 7.3 * (this.sector.length + 20), height: 20, isText: true }, { x: 10, y: view.height - 30, width: 60, height: 24, isText: true }];
+    const symbols = sortedAircraft.filter(getPriority).flatMap(({ x, y, tip }) => [
       { x: x - 8, y: y - 8, width: 16, height: 16 },
       ...[0.6, 1].map((fraction) => ({ x: x + fraction * (tip[0] - x) - 6, y: y + fraction * (tip[1] - y) - 6, width: 12, height: 12 })),
     ]);
+    const obstacles = [...notes, ...symbols];
     return [...pairs, ...sortedAircraft.map((aircraft) => this.renderAircraft(aircraft, obstacles, view)).reverse()];
   }
 
@@ -244,8 +234,8 @@ class Radar {
     );
     if (aircraft.driver) group.append(createSvg("circle", { class: "ring", cx: x, cy: y, r: 8 }));
     const visible = x > 0 && x < view.width && y > 0 && y < view.height;
-    if (aircraft.named || (visible && aircraft.concern !== "other")) {
-      const box = this.findLabelBox(aircraft, lines, obstacles, view);
+    const box = (aircraft.named || (visible && aircraft.concern !== "other")) && this.findLabelBox(aircraft, lines, obstacles, view);
+    if (box) {
       const [x2, y2] = [clamp(x, box.x, box.x + box.width), clamp(y, box.y, box.y + box.height)];
       group.append(
         createSvg("line", { class: "leader", x1: x, y1: y, x2, y2 }),
@@ -255,24 +245,27 @@ class Radar {
     return group;
   }
 
-  // Returns the label box in `view` with the least overlap, and appends it to `obstacles`.
+  // Returns the label box in `view` with the least overlap, and appends it to `obstacles`. If every
+  // box would cover other text, only an aircraft that the panel names gets one.
   findLabelBox(aircraft, lines, obstacles, view) {
     const width = 4 + 6.7 * Math.max(...lines.map((line) => line.length));
     const height = 2 + 12 * lines.length;
     const [anchorX, anchorY] = [clamp(aircraft.x, 0, view.width), clamp(aircraft.y, 0, view.height)];
-    const nearbyObstacles = obstacles.filter((box) => Math.abs(box.y - anchorY) < 110);
+    const reach = LABEL_GAPS.at(-1) + height;
+    const nearbyObstacles = obstacles.filter((box) => getOverlapArea(box, { x: anchorX - reach - width, y: anchorY - reach, width: 2 * (reach + width), height: 2 * reach }));
     let best;
-    for (let side = 0; side < 16; side++) {
+    for (let side = 0; side < 8 * LABEL_GAPS.length; side++) {
       const [right, down] = [Math.cos, Math.sin].map((f) => Math.round(f(((side - 1) * Math.PI) / 4)));
-      const gap = side < 8 ? 9 : 28;
+      const gap = LABEL_GAPS[Math.floor(side / 8)];
       const x = clamp(anchorX - width / 2 + right * (width / 2 + gap), 0, view.width - width);
       const y = clamp(anchorY - height / 2 + down * (height / 2 + gap), 0, view.height - height);
-      const box = { x, y, width, height };
+      const box = { x, y, width, height, isText: true };
       // Penalize a change of side, so that labels do not flicker.
       const movePenalty = side === this.labelSides.get(aircraft.flight) ? 0 : 60;
-      const cost = nearbyObstacles.reduce((sum, other) => sum + getOverlapArea(box, other), movePenalty + 4 * gap);
+      const cost = nearbyObstacles.reduce((sum, other) => sum + (other.isText && getOverlapArea(box, other) ? OVERPRINT_COST : getOverlapArea(box, other)), movePenalty + 4 * gap);
       if (!best || cost < best.cost) best = { box, side, cost };
     }
+    if (best.cost >= OVERPRINT_COST && !aircraft.named) return null;
     this.labelSides.set(aircraft.flight, best.side);
     obstacles.push(best.box);
     return best.box;

@@ -18,12 +18,22 @@ class Timelines {
   // `onSelect` is called with the sector and time_s that the user picks.
   constructor(onSelect) {
     Object.assign(this, { onSelect, container: getElement("timelines"), rowBySector: new Map() });
+    this.container.addEventListener("scroll", () => this.showVisibleRows());
+  }
+
+  // States which rows are in view, since a browser may hide the scroll bar.
+  showVisibleRows() {
+    const { scrollTop, clientHeight } = this.container;
+    const [first, last] = [scrollTop, scrollTop + clientHeight].map((y) => Math.round(y / ROW.height));
+    const count = this.rowBySector.size;
+    getElement("visible-rows").textContent = last - first < count ? `${first ? "▲" : ""}${last < count ? "▼" : ""} ${first + 1}–${last} of ${count}` : "";
   }
 
   // Draws the sectors whose names contain `filterText`, from `first_s` to `last_s`.
   draw(first_s, last_s, filterText) {
-    const minuteWidth = (60 * (this.container.clientWidth - ROW.left - ROW.right)) / (last_s - first_s + 60);
-    Object.assign(this, { first_s, last_s, minuteWidth, selectedSector: undefined });
+    const width = this.container.clientWidth;
+    const minuteWidth = (60 * (width - ROW.left - ROW.right)) / (last_s - first_s + 60);
+    Object.assign(this, { first_s, last_s, width, minuteWidth, selectedSector: undefined });
     const sectors = [...MINUTES.keys()].filter((name) => name.toLowerCase().includes(filterText.toLowerCase()));
     this.rowBySector = new Map(sectors.map((sector) => [sector, this.createRow(sector)]));
     this.container.replaceChildren(...(sectors.length ? this.rowBySector.values() : ["No sector name contains this text."]));
@@ -33,10 +43,12 @@ class Timelines {
       const x = this.getX(time_s);
       ticks.push(
         createSvg("line", { x1: x, x2: x, y1: 0, y2: 4 }),
-        createSvg("text", { x, y: 14, "text-anchor": "middle" }, formatIsoTime(time_s).slice(11, 16)),
+        createSvg("text", { x, y: 14, "text-anchor": "middle" }, formatClock(time_s)),
       );
     }
+    getElement("axis").setAttribute("viewBox", `0 0 ${width} 16`);
     getElement("axis").replaceChildren(...ticks);
+    this.showVisibleRows();
   }
 
   getX(time_s) {
@@ -65,7 +77,7 @@ class Timelines {
     const name = sector.length > MAX_NAME_LENGTH ? `${sector.slice(0, 7)}…${sector.slice(-7)}` : sector;
     const row = createSvg(
       "svg",
-      { height: ROW.height, role: "img" },
+      { height: ROW.height, viewBox: `0 0 ${this.width} ${ROW.height}`, preserveAspectRatio: "none", role: "img" },
       createSvg("title", {}, `Level and aircraft count of ${sector}`),
       createSvg("text", { class: "name", x: 4, y: 26 }, name),
       ...bars.map((d, level) => createSvg("path", level ? { d, fill: RAMP[getRampIndex(level, DATA.num_levels)] } : { d, class: "gap" })),
@@ -87,7 +99,7 @@ class Timelines {
   // Moves the cursor to `time_s`, and scrolls the row of a newly selected `sector` into view.
   select(sector, time_s) {
     this.time_s = time_s;
-    getElement("cursor").style.left = `${this.getX(time_s + 30) - 1}px`;
+    getElement("cursor").style.left = `${(100 * (this.getX(time_s + 30) - 1)) / this.container.offsetWidth}%`;
     if (sector === this.selectedSector) return;
     this.rowBySector.get(this.selectedSector)?.classList.remove("selected");
     this.selectedSector = sector;

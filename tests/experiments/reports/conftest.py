@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from tests.support import pages
+
 OFFLINE_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -39,6 +41,7 @@ def open_page(browser):
             page.clock.install(time=time_s)
             page.clock.pause_at(time_s + 3600)
         page.goto(path.as_uri())
+        pages.wait_until_ready(page)
         return page
 
     yield open_file

@@ -1,4 +1,4 @@
-"""A smoke test of both pages in the system's Firefox, which Playwright cannot drive."""
+"""A smoke test of the pages in the system's Firefox, which Playwright cannot drive."""
 
 import json
 import shutil
@@ -8,6 +8,8 @@ import time
 
 import pytest
 
+from experiments.commands import driver
+from experiments.reports import live_page
 from tests.support import pages, scenes
 
 PREFERENCES = {
@@ -83,7 +85,7 @@ def firefox(tmp_path_factory):
             process.terminate()
 
 
-def test_both_pages_work_in_firefox(tmp_path, firefox):
+def test_the_pages_work_in_firefox(tmp_path, firefox, monkeypatch):
     label_url = pages.write_label_page(tmp_path).as_uri()
     firefox.send_command("Navigate", url=label_url)
     firefox.click_element(".choice")
@@ -95,6 +97,7 @@ def test_both_pages_work_in_firefox(tmp_path, firefox):
 
     config = pages.write_inputs(tmp_path, scenes.make_head_on_scene())
     firefox.send_command("Navigate", url=pages.write_report(tmp_path, config).as_uri())
+    wait_until(lambda: firefox.get_texts("#minute") != [""])
     for _ in range(3):
         firefox.click_element("#step-back")
     firefox.press_keys(RIGHT_KEY)
@@ -102,3 +105,10 @@ def test_both_pages_work_in_firefox(tmp_path, firefox):
 
     firefox.send_command("Navigate", url=label_url)
     assert firefox.get_texts("#name, #rated-count") == ["Rater: Ann", "2 rated"]
+
+    monkeypatch.setattr(live_page, "POLL_S", 0.5)
+    path, html = tmp_path / "live.html", (tmp_path / "report.html").read_text("utf-8")
+    driver.write_page(str(path), live_page.embed_status(html, has_ended=False))
+    firefox.send_command("Navigate", url=path.as_uri())
+    driver.write_page(str(path), live_page.embed_status(html, has_ended=True))
+    firefox.send_command("FindElement", using="css selector", value=".stale #feed-status")

@@ -1,13 +1,18 @@
 """Browser tests of the rating report."""
 
 import dataclasses
+import json
 
+import numpy as np
 import pytest
+import shapely
 
+from data_tools.config import DataConfig
 from experiments import api
+from experiments.commands import rate
 from experiments.reports import replay
 from hgrl_jax import errors, trained
-from tests.support import pages, scenes, traffic
+from tests.support import pages, planning, scenes, traffic
 from tests.support.pages import SECTOR, get_texts
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -71,10 +76,10 @@ def test_the_replay_marks_drivers_and_pairs_and_escapes_names(tmp_path, open_pag
     ("limits", "expected"),
     [
         ({"peak_occupancy": 3}, []),
-        ({"peak_occupancy": 2}, ["2024-03-14 10:00 to 10:05", "6", "3"]),
+        ({"peak_occupancy": 2}, ["2024-03-14 10:00 to 10:05", "6", "3", "peak occupancy"]),
         (
             {"sustained_occupancy": 2, "sustained_minutes": 2},
-            ["2024-03-14 10:01 to 10:05", "5", "3"],
+            ["2024-03-14 10:01 to 10:05", "5", "3", "sustained occupancy"],
         ),
     ],
 )
@@ -82,6 +87,8 @@ def test_a_count_above_a_declared_limit_is_an_overload(tmp_path, open_page, limi
     tracks = scenes.make_head_on_tracks(seconds=range(-120, 301, 20))
     page = open_page(pages.write_report(tmp_path, pages.write_inputs(tmp_path, tracks, **limits)))
     assert get_texts(page, "#overloads td")[1:] == expected
+    set_replay_minute(page, 3)
+    assert get_texts(page, "#overload:visible") == [f"Overload: {text}" for text in expected[3:]]
 
 
 def test_the_report_shows_overload_gaps_and_each_day(tmp_path, open_page):
@@ -90,7 +97,9 @@ def test_the_report_shows_overload_gaps_and_each_day(tmp_path, open_page):
     page = open_page(
         pages.write_report(tmp_path, pages.write_inputs(tmp_path, tracks, reference_density=1))
     )
-    assert get_texts(page, "#overloads td") == [*(SECTOR, "2024-03-14 10:00 to 10:05", "6", "3")]
+    assert get_texts(page, "#overloads td") == [
+        *(SECTOR, "2024-03-14 10:00 to 10:05", "6", "3", "load")
+    ]
     assert get_texts(page, "#gaps td") == [
         *("all", "2024-03-14 10:06 to 2024-03-16 09:59", "2,874", "no data"),
         *("all", "2024-03-14 09:58 to 09:59", "2", "no data"),
@@ -146,7 +155,7 @@ def test_the_busiest_sectors_come_first_with_their_load_and_coverage(layered_rep
     # One steady aircraft against 2.25 times the en-route reference of 15: 0.0296.
     assert get_texts(page, "#load") == ["load 0.02"]
     cells = get_texts(page, "#sectors tr:has-text('L20') td")
-    assert cells[:-1] == ["L20", "7", "0", "0", "0", "0.02", "0.02", "1.0", "1", "100.0%"]
+    assert cells[:-1] == ["L20", "7", "0", "0", "0", "0.02", "0.02", "0", "1.0", "1", "100.0%"]
 
 
 def test_a_gap_names_only_the_sectors_that_it_affects(tmp_path, open_page):
@@ -207,16 +216,64 @@ def test_past_the_size_limit_only_the_quietest_sectors_lose_their_replay(
         pages.write_report(tmp_path, config)
 
 
-@pytest.mark.parametrize("size", pages.SCREEN_SIZES)
-def test_the_chart_and_replay_fit_one_screen_and_no_column_is_clipped(
-    layered_report, open_page, size
-):
-    page = open_page(layered_report, size)
-    assert pages.is_unclipped(page, "#timelines, #radar, #play, #level")
-    assert page.locator("#radar").bounding_box()["height"] > 250
-    tables = page.locator(".scroll").all()
-    assert len(tables) == 2
-    assert all(table.evaluate("e => e.scrollWidth <= e.clientWidth") for table in tables)
+def test_the_chart_and_replay_fit_one_screen_and_no_column_is_clipped(layered_report, open_page):
+    page = open_page(layered_report)
+    for width, height in pages.SCREEN_SIZES:
+        page.set_viewport_size({"width": width, "height": height})
+        assert pages.is_unclipped(page, "#timelines, #radar, #play, #level")
+        assert page.locator("#radar").bounding_box()["height"] > 250
+        assert pages.list_overflowing(page) == []
+    playwright.expect(page.locator("#visible-rows")).to_have_text("▼ 1\N{EN DASH}3 of 14")
+    page.locator("#timelines").evaluate("e => e.scrollTop = 999")
+    playwright.expect(page.locator("#visible-rows")).to_have_text("▲ 12\N{EN DASH}14 of 14")
+    pages.emulate_paper(page)
+    assert pages.list_overflowing(page) == []
+
+
+def test_a_peak_load_links_to_its_minute_which_a_reload_keeps(layered_report, open_page):
+    page = open_page(layered_report, time_s=0)
+    peak_minute = page.inner_text("#minute")
+    page.select_option("#sector", "L20")
+    set_replay_minute(page, 6)
+    assert peak_minute != "10:06 UTC"
+    page.clock.fast_forward(1000)
+    page.reload()
+    pages.wait_until_ready(page)
+    assert (page.input_value("#sector"), page.inner_text("#minute")) == ("L20", "10:06 UTC")
+    link = page.locator("#sectors a[data-time]").first
+    link.click()
+    assert page.input_value("#sector") == SECTOR
+    assert get_texts(page, "#minute, #load") == [peak_minute, f"load {link.inner_text()}"]
+
+
+def test_no_label_of_dense_traffic_covers_another(tmp_path, open_page):
+    flights = (
+        traffic.make_flight(f"a{n}", latitude=n % 6 / 20, longitude=n // 6 / 20, altitude=3e4 + n)
+        for n in range(36)
+    )
+    tracks = traffic.concat_tracks(*flights).assign(simulated=True)
+    page = open_page(pages.write_report(tmp_path, pages.write_inputs(tmp_path, tracks)))
+    boxes = page.locator("#radar .aircraft text:first-of-type").evaluate_all(
+        "all => all.map((e) => e.getBBox()).map((b) => [b.x, b.y, b.x + b.width, b.y + 24])"
+    )
+    assert len(boxes) > 18
+    rectangles = shapely.box(*np.transpose(boxes))
+    assert shapely.union_all(rectangles).area == pytest.approx(shapely.area(rectangles).sum())
+
+
+def test_the_page_decodes_the_scenes_that_were_packed(tmp_path, open_page):
+    sectors = planning.write_sectors(tmp_path)
+    planning.make_tracks().to_parquet(tmp_path / "tracks.parquet")
+    config = DataConfig(str(tmp_path / "tracks.parquet"), sectors)
+    page = open_page(pages.write_report(tmp_path, config))
+    expected = replay.encode_scene(next(rate.Session(config, None, 0).rated).traffic)
+    scene = page.evaluate(
+        "JSON.stringify(MINUTES.get('A').values().next().value.scene, "
+        "(_, value) => value instanceof Int32Array ? [...value] : value)"
+    )
+    expected = json.loads(json.dumps(expected, default=np.ndarray.tolist))
+    assert len(expected["vx_kt"]) > 1000
+    assert {name: json.loads(scene)[name] for name in expected} == expected
 
 
 def test_a_warning_leaves_room_for_the_counts_on_an_upright_tablet(tmp_path, open_page):
@@ -231,6 +288,7 @@ def test_the_sector_box_matches_the_figures_after_back(layered_report, open_page
     page.select_option("#sector", "L20")
     page.goto("about:blank")
     page.go_back()
+    pages.wait_until_ready(page)
     assert [page.input_value("#sector")] == get_texts(page, "#timelines .selected .name")
 
 
