@@ -38,7 +38,7 @@ _ERROR_SCALE = 0.1
 # A day with less of the median day's traffic is light, as a holiday is.
 _LIGHT_RATIO = 0.7
 # Below the first, the objective would merge sectors that are certain to be overloaded.
-_OVERLOAD_COSTS = (0.5 * 2 ** (np.arange(32) / 3)).tolist()
+_OVERLOAD_COSTS = (0.5 * 2 ** (np.arange(128) / 12)).tolist()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,19 +63,14 @@ class Day:
         recording = self.typical[0].recording
         return recording.select_minutes(np.isin(recording.time_s, self.time_s))
 
-    def plan_scheme(
-        self,
-        airspace: Airspace,
-        settings: PlanSettings,
-        receipt: Receipt,
-        time_s: np.ndarray | None = None,
-    ) -> schemes.Scheme:
-        """Returns the scheme of least expected cost in the minutes `time_s`, or in all.
+    def plan_intervals(
+        self, airspace: Airspace, settings: PlanSettings, receipt: Receipt, time_s: np.ndarray
+    ) -> list[schemes.Interval]:
+        """Returns the intervals of least expected cost in `time_s`, minutes of the day.
 
         If `settings.overload_cost` is 0, the highest cost within the budget of position-hours is
         used, and noted in `receipt`. Ranking overload first would split at any risk.
         """
-        time_s = self.time_s if time_s is None else time_s
         outlook = schemes.measure_outlook(
             time_s, self.iter_scenarios(), airspace, settings.period_min
         )
@@ -107,7 +102,7 @@ class Day:
             receipt.add_note(
                 "Budget", "a higher --overload_cost opens more positions for less risk"
             )
-        return self.evaluate_intervals(airspace, optimize_for(cost))
+        return optimize_for(cost)
 
     def evaluate_intervals(
         self,

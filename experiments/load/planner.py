@@ -63,9 +63,10 @@ class Plan:
     @functools.cached_property
     def optimum(self) -> schemes.Scheme:
         """The best scheme for `day`, or else with hindsight. It has the minutes of `given`."""
-        time_s = self.given.time_s if self.given else None
+        time_s = (self.given or self.day or self.recording).time_s
         if self.day:
-            return self.day.plan_scheme(self.airspace, self.settings, self.receipt, time_s)
+            intervals = self.day.plan_intervals(self.airspace, self.settings, self.receipt, time_s)
+            return self.day.evaluate_intervals(self.airspace, intervals)
         return schemes.plan_with_hindsight(self.recording, self.airspace, self.settings, time_s)
 
     @functools.cached_property
