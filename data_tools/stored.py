@@ -39,11 +39,6 @@ def is_table(tracks: pd.DataFrame | str, config: DataConfig) -> bool:
     return read_column_names(tracks, config) >= _SNAPSHOT_SIGNATURE
 
 
-def is_state_table(tracks: pd.DataFrame | str, config: DataConfig) -> bool:
-    """Returns whether `tracks`, or its first file read with `config`, is a state table."""
-    return read_column_names(tracks, config) >= STATE_SIGNATURE
-
-
 def read_column_names(tracks: pd.DataFrame | str, config: DataConfig) -> set[str]:
     """Returns the column names of `tracks`, or of its first file read with `config`."""
     if isinstance(tracks, pd.DataFrame):

@@ -70,7 +70,8 @@ def build_segments(waypoints: pd.DataFrame, receipt: Receipt) -> tuple[pd.DataFr
     legs = points[["flight", "callsign", "aircraft_type"]].take(end[is_new_leg])
     legs = legs.reset_index(drop=True)
     number = legs.groupby("flight").cumcount() + 1
-    legs["flight"] = legs["flight"].mask(number > 1, legs["flight"] + "#" + number.astype("str"))
+    # Legs can overlap in time, so they do not take `#`, which numbers the flights of one aircraft.
+    legs["flight"] = legs["flight"].mask(number > 1, legs["flight"] + "-" + number.astype("str"))
     receipt.flights += len(legs)
     return pd.DataFrame(segments, copy=False), legs
 

@@ -118,7 +118,7 @@ def test_a_stop_or_a_missing_segment_is_not_interpolated(so6_path, is_joined):
     later = [("2024-03-02 09:00", 51, 8, 360), ("2024-03-02 09:08", 52, 8, 360)]
     parts = [ROUTE + later] if is_joined else [ROUTE, later]
     so6_path.write_text("".join(format_so6("1", part, 10 * i) for i, part in enumerate(parts)))
-    assert read_states(so6_path)[0]["flight"].value_counts().to_dict() == {"1": 32, "1#2": 8}
+    assert read_states(so6_path)[0]["flight"].value_counts().to_dict() == {"1": 32, "1-2": 8}
 
 
 @pytest.mark.parametrize(
@@ -136,11 +136,14 @@ def test_an_invalid_so6_field_is_reported_with_its_row(so6_path, old, new, messa
         read_states(so6_path)
 
 
-def test_a_sector_is_observed_throughout_and_entered_once(so6_path):
+@pytest.mark.parametrize("count", [1, 2], ids=["one aircraft", "two with one identifier"])
+def test_a_sector_is_observed_throughout_and_each_aircraft_enters_once(so6_path, count):
+    other = [(time, latitude, 8.5, level) for time, latitude, _, level in ROUTE]
+    so6_path.write_text(format_so6("1", [*ROUTE, *other][: 3 * count]))
     config = DataConfig(tracks=str(so6_path), sectors="box:7,47.95,9,48.95,FL300,FL400")
     table, _ = pipeline.snapshot_table(config)
     assert table["has_data"].all()
-    assert (table["inside"].sum(), table["entries"].sum()) == (8, 1)
+    assert (table["inside"].sum(), table["entries"].sum()) == (8 * count, count)
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
