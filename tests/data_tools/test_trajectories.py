@@ -143,7 +143,8 @@ def test_a_sector_is_observed_throughout_and_each_aircraft_enters_once(so6_path,
     config = DataConfig(tracks=str(so6_path), sectors="box:7,47.95,9,48.95,FL300,FL400")
     table, _ = pipeline.snapshot_table(config)
     assert table["has_data"].all()
-    assert (table["inside"].sum(), table["entries"].sum()) == (8 * count, count)
+    entry_count = table.drop_duplicates("time")["entries"].sum()
+    assert (table["inside"].sum(), entry_count) == (8 * count, count)
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
