@@ -29,8 +29,6 @@ _MEMORY_S = units.SECONDS_PER_DAY
 _HISTORY_MINUTES = 2
 # A feed that fails under an empty sky loses no track, so only its duration reveals the failure.
 _MAX_SILENCE_S = 3 * units.SECONDS_PER_HOUR
-# While the entire recording has no data, one unusual loss is an outage.
-_SILENT_SCORE_THRESHOLD = 2.5
 # A sector's surroundings are its footprint, extended this far above and below it.
 _MARGIN_FT = 8_000
 # The resolution of `volume_fraction`, which ignores the nearly empty levels above FL410.
@@ -124,9 +122,7 @@ class CoverageTracker:
         is_complete = flags.filter(["simulated", "interpolated"]).to_numpy(bool).any(axis=1)
 
         counts, has_reports = self._count_aircraft(states, minutes_s)
-        scores, has_dropped = self._detector.compute_scores(counts)
-        threshold = np.where(is_silent, _SILENT_SCORE_THRESHOLD, outages.SCORE_THRESHOLD)
-        is_outage = scores > threshold[:, None]
+        is_outage, has_dropped = self._detector.flag_outages(counts, is_silent)
         # A quiet sector has too few aircraft for the test, so it shares a severe outage around it.
         is_severe = is_outage & (has_dropped | (counts.tracked == 0))
         is_interrupted = np.hsplit(is_outage, 2)[0] | np.hsplit(is_severe, 2)[1]

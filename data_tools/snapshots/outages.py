@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 # One missing aircraft scores at most 3.6, so an outage needs at least two.
-SCORE_THRESHOLD = 7.0
+_SCORE_THRESHOLD = 7.0
+# One unusual loss is an outage if the entire recording has had no data since.
+_SILENT_SCORE_THRESHOLD = 2.5
 # The maximum score sets how much tracked traffic ends an outage.
 _MAX_SCORE, _MAX_SCORE_PER_BASELINE = 14.0, 4.0
 # The routine rate's minimum, and its prior as missing aircraft and tracked aircraft-minutes.
@@ -23,7 +25,7 @@ _MIN_HISTORY = 200
 # Time constants in minutes: of the history, and of the recent mean counts.
 _HISTORY_MINUTES, _MEAN_MINUTES = 1_440, 30
 # Tracks that expire between their reports are never routine: above this fraction of the tracked
-# aircraft-minutes, the score is infinite.
+# aircraft-minutes, they are an outage.
 _MAX_SPARSE_FRACTION = 0.08
 # A drop or a return changes the tracked count by this many, and this fraction, in one minute.
 _MIN_STEP_COUNT, _MIN_STEP_FRACTION = 3, 0.25
@@ -56,7 +58,7 @@ class OutageDetector:
     """
 
     def __init__(self, zone_count: int) -> None:
-        self._score, self._previous_count = np.zeros((2, zone_count))
+        self._score, self._score_with_data, self._previous_count = np.zeros((3, zone_count))
         # Recent means of `Counts.tracked` and `Counts.sparse`.
         self._mean_counts = np.zeros((2, zone_count))
         # The routinely missing aircraft, and the tracked aircraft-minutes.
@@ -66,16 +68,24 @@ class OutageDetector:
         # The tracked aircraft-minutes, and the minutes, since that drop.
         self._drop_totals = np.zeros((2, zone_count))
 
-    def compute_scores(self, counts: Counts) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the `[T, Z]` scores of the next minutes, and flags of outages with a drop."""
-        scores, has_dropped = np.zeros(counts.tracked.shape), np.zeros(counts.tracked.shape, bool)
+    def flag_outages(self, counts: Counts, is_silent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns `[T, Z]` flags of the outages in the next minutes, and of those with a drop.
+
+        `is_silent` flags the `[T]` minutes in which the entire recording has no data.
+        """
+        is_outage, has_dropped = np.zeros((2, *counts.tracked.shape), bool)
         for minute, (tracked, missing, appeared, sparse) in enumerate(zip(*counts, strict=True)):
             self._update_score(tracked, missing, appeared)
             self._mean_counts += (np.stack([tracked, sparse]) - self._mean_counts) / _MEAN_MINUTES
-            is_sparse = self._mean_counts[1] > _MAX_SPARSE_FRACTION * self._mean_counts[0]
-            scores[minute] = np.where(is_sparse, np.inf, self._score)
+            if not is_silent[minute]:
+                self._score_with_data = self._score
+            is_outage[minute] = (
+                (self._score > _SCORE_THRESHOLD)
+                | (self._score - self._score_with_data > _SILENT_SCORE_THRESHOLD)
+                | (self._mean_counts[1] > _MAX_SPARSE_FRACTION * self._mean_counts[0])
+            )
             has_dropped[minute] = self._recovery_count > 0
-        return scores, has_dropped
+        return is_outage, has_dropped
 
     def _update_score(self, tracked: np.ndarray, missing: np.ndarray, appeared: np.ndarray) -> None:
         previous = self._previous_count
@@ -89,15 +99,15 @@ class OutageDetector:
         gain = np.minimum(appeared, tracked - previous)
         has_returned = _flag_steps(gain, tracked) | ((gain > 1) & (previous == 0))
         max_score = _MAX_SCORE + _MAX_SCORE_PER_BASELINE * baseline
-        max_score[has_returned] = np.minimum(self._score, SCORE_THRESHOLD)[has_returned]
+        max_score[has_returned] = np.minimum(self._score, _SCORE_THRESHOLD)[has_returned]
         self._score = np.clip(self._score + log_ratio, 0, max_score)
-        is_outage = self._score > SCORE_THRESHOLD
+        is_outage = self._score > _SCORE_THRESHOLD
 
         expected = rate * np.maximum(previous, 1)
         # The Poisson log-likelihood ratio of a mean of `missing` to one of `expected`.
         drop_score = missing * np.log(np.maximum(missing / expected, 1)) - missing + expected
         is_drop = (
-            _flag_steps(missing, previous) & (missing > expected) & (drop_score > SCORE_THRESHOLD)
+            _flag_steps(missing, previous) & (missing > expected) & (drop_score > _SCORE_THRESHOLD)
         )
         is_drop &= self._recovery_count == 0
         recovery_count = _RECOVERY_FRACTION * np.maximum(self._mean_counts[0], previous)

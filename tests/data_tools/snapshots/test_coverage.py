@@ -147,8 +147,8 @@ def test_two_missing_aircraft_are_an_outage_only_where_that_is_rare():
     tracked = np.array([[2, 2]] * 60 + [[0, 0]])
     missing = np.array([[0, 0], [0, 1]] * 30 + [[2, 2]])
     counts = outages.Counts(tracked, missing, 0 * tracked, 0 * tracked)
-    scores, _ = outages.OutageDetector(2).compute_scores(counts)
-    assert np.argwhere(scores > outages.SCORE_THRESHOLD).tolist() == [[60, 0]]
+    is_outage, _ = outages.OutageDetector(2).flag_outages(counts, np.zeros(61, bool))
+    assert np.argwhere(is_outage).tolist() == [[60, 0]]
 
 
 def test_an_outage_over_half_of_a_sector_lasts_until_the_tracks_return():
