@@ -81,7 +81,7 @@ class GapFinder:
         is_new = has_appeared & (since_previous > _HORIZON_MINUTES)
         forward_counts = (np.minimum(until_next, remaining_minutes) - 1) * ~is_landing
         backward_counts = (time_s - self._start_s) // _MINUTE_S * is_new
-        counts = np.minimum([forward_counts, backward_counts], _HORIZON_MINUTES).astype(int).ravel()
+        counts = np.clip([forward_counts, backward_counts], 0, _HORIZON_MINUTES).astype(int).ravel()
         path, lag = expand_ranges(np.ones_like(counts), counts)
         is_backward, row = np.divmod(path, max(len(table), 1))
         paths = _extrapolate_rows(rows, row, np.where(is_backward, -lag, lag))

@@ -286,3 +286,10 @@ def test_neither_the_start_of_a_recording_nor_a_gap_in_a_track_is_an_entry():
     assert traffic.get_flight_minutes(table, "a") == [0, 1, 2, 5, 6]
     entries = table[table["entered"]]
     assert (entries["flight"].tolist(), get_minutes(entries["time"]).tolist()) == (["b"], [5])
+
+
+def test_numbered_flights_of_one_address_may_overlap():
+    states = build_states(concat_tracks(make_flight("a"), make_flight("b", latitude=0.5)))
+    states["flight"] = states["flight"].replace("b", "a#2")
+    tracker = coverage.CoverageTracker(sectors.read(DataConfig(sectors=traffic.BOX)))
+    assert tracker.flag_observed(states)["box"].tolist() == [False, False, True, True]
