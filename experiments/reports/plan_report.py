@@ -55,6 +55,8 @@ def render_page(plan: Plan) -> str:
         unions=airspace.unions,
         settings=plan.settings,
         totals=schemes.summarise_scheme(rows),
+        optimum=schemes.summarise_scheme(plan.optimum.rows) if plan.given else None,
+        day=plan.day,
         all_split_hours=len(airspace.sectors) * _count_hours(rows),
         is_simulated=recording.is_simulated,
         incomplete_count=is_incomplete.sum(),

@@ -44,16 +44,25 @@ function decompressText(text) {
 async function unpackArray(text) {
   const bytes = new Uint8Array(await decompressText(text).arrayBuffer());
   const size = bytes.length / 4;
-  return new Int32Array(size).map((_, n) => {
+  const values = new Int32Array(size);
+  for (let n = 0; n < size; n++) {
     const zigzag = bytes[n] | (bytes[n + size] << 8) | (bytes[n + 2 * size] << 16) | (bytes[n + 3 * size] << 24);
-    return (zigzag >>> 1) ^ -(zigzag & 1);
-  });
+    values[n] = (zigzag >>> 1) ^ -(zigzag & 1);
+  }
+  return values;
 }
 
 // Resolves to the value that packing.pack_data was given, with each array as an Int32Array.
 async function unpackData(packed) {
   const arrays = await Promise.all(packed.arrays.map(unpackArray));
-  return JSON.parse(await decompressText(packed.json).text(), (_, value) => arrays[value?.array_index] ?? value);
+  // A reviver for JSON.parse would be called for every number, which is several times slower.
+  const insertArrays = (value) => {
+    for (const key of Array.isArray(value) ? value.keys() : Object.keys(value)) {
+      if (value[key] && typeof value[key] === "object") value[key] = arrays[value[key].array_index] ?? insertArrays(value[key]);
+    }
+    return value;
+  };
+  return insertArrays(await decompressText(packed.json).json());
 }
 
 // Calls `start` with the value of `packed`. The body is busy until then, and then gets the event "ready".

@@ -31,11 +31,11 @@ function listDays() {
 function decodeScene(scene) {
   const { flight, sector, counts } = scene;
   const [columns, planeColumns] = [[scene.callsign.codes, scene.flight_level, scene.trend], [scene.x_tenth_nm, scene.y_tenth_nm, scene.vx_kt, scene.vy_kt, scene.concern]];
-  const [rowByFlight, rowBySectorFlight] = [new Map(), new Map()];
+  const [rowByFlight, rowBySectorFlight] = [1, sector.texts.length].map((count) => new Int32Array(count * flight.texts.length).fill(-1));
   const addPrevious = (rowByKey, key, row, arrays) => {
-    const previous = rowByKey.get(key);
-    if (previous !== undefined) for (const values of arrays) values[row] += values[previous];
-    rowByKey.set(key, row);
+    const previous = rowByKey[key];
+    if (previous >= 0) for (const values of arrays) values[row] += values[previous];
+    rowByKey[key] = row;
   };
   let row = 0;
   counts.forEach((count, index) => {

@@ -64,6 +64,20 @@ def test_the_bands_differ_in_greyscale_and_no_column_is_clipped(page_path, open_
     assert pages.list_overflowing(page) == []
 
 
+def test_the_page_says_how_a_later_day_was_planned_and_compares_a_given_scheme(monkeypatch):
+    monkeypatch.setattr(hot_spots, "draw_hot_spots", lambda _: (None, []))
+    scheme = pd.DataFrame({"start": [traffic.T0 + pd.Timedelta(days=1)], "sector": "A+B+C"})
+    plan = planning.make_plan(date="2024-03-15", growth=1.1, scheme=scheme)
+    html, (probability,) = plan_report.render_page(plan), plan.scheme.rows["overload_probability"]
+    for text in (
+        *("Planned for Friday 2024-03-15", "With +10% flights", "The scheme was given"),
+        f"optimum: {plan.optimum.rows.groupby('start').size().max()}<",
+        f"A+B+C <small>{probability:.0%}",
+    ):
+        assert text in html
+    assert "hindsight" not in html
+
+
 def test_a_load_below_one_never_reads_as_an_overload():
     loads = [0.997, 0.99996, 1 - 1e-9, 0.29, np.nan]
     assert list(map(formats.format_load, loads)) == ["0.99", "0.99", "1.00", "0.29", "\N{EN DASH}"]
