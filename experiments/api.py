@@ -1,9 +1,10 @@
-"""The Python interface for rating, forecasting and planning, with DataFrames or paths as input.
+"""The Python interface of the commands, with DataFrames or paths as input.
 
 A keyword that stands for a comma-separated flag also takes a list, or a dict of `NAME=VALUE` pairs.
 """
 
 import contextlib
+import datetime
 import json
 import os
 import pathlib
@@ -22,6 +23,8 @@ from hgrl_jax import trained
 from hgrl_jax.forecasting import horizons as forecast_horizons
 from hgrl_jax.forecasting import weights
 lazy from experiments.commands import forecast as forecast_command
+lazy from experiments.commands import indicators as indicators_command
+lazy from experiments.commands import predict as predict_command
 lazy from experiments.load import capacity as capacity_tables
 lazy from experiments.load import planner
 
@@ -95,6 +98,52 @@ def forecast(
     return _attach_receipt(rows, session.receipt)
 
 
+def predict(
+    tracks: pd.DataFrame | Path,
+    at: str | datetime.datetime = "",
+    model: Path = weights.PRETRAINED,
+    *,
+    horizon_min: int = forecast_horizons.DEFAULT_PATH_MIN,
+    score: bool = False,
+    **data_options: Any,
+) -> pd.DataFrame:
+    """Returns the rows of `python -m experiments.predict`: one per flight, sample and minute.
+
+    Args:
+        tracks: reports or a state table, or a value of `--tracks`.
+        at: the time of the prediction; by default the last minute of `tracks`.
+        model: the `forecaster.npz` of a `--config=pretrain` run; by default the shipped one.
+        horizon_min: the length of a path, from 1 to 30.
+        score: whether the receipt compares the prediction with what the aircraft then did.
+        **data_options: other flags of the command, such as `units="si"`.
+
+    Returns:
+        The rows, with the receipt in `attrs["receipt"]`.
+    """
+    with _open_inputs(tracks, None, data_options) as (config, frame):
+        session = predict_command.Session(config, at, horizon_min, model, frame)
+    if score:
+        session.note_scores()
+    return _attach_receipt(session.sample_paths(), session.receipt)
+
+
+def conflicts(
+    tracks: pd.DataFrame | Path,
+    at: str | datetime.datetime = "",
+    model: Path = weights.PRETRAINED,
+    *,
+    horizon_min: int = forecast_horizons.DEFAULT_PATH_MIN,
+    **data_options: Any,
+) -> pd.DataFrame:
+    """Returns the table of `python -m experiments.predict --conflicts`: a row for each pair.
+
+    `tracks`, `at`, `model`, `horizon_min` and `data_options` are as for `predict`.
+    """
+    with _open_inputs(tracks, None, data_options) as (config, frame):
+        session = predict_command.Session(config, at, horizon_min, model, frame)
+    return _attach_receipt(session.find_conflicts(), session.receipt)
+
+
 def plan(
     tracks: pd.DataFrame | Path, sectors: Mapping[str, Any] | Path, **options: Any
 ) -> pd.DataFrame:
@@ -122,6 +171,29 @@ def capacity(
     result = _make_plan(tracks, sectors, options)
     del result.receipt.notes["Candidates"]
     return _attach_receipt(capacity_tables.build_capacity_table(result), result.receipt)
+
+
+def indicators(
+    tracks: pd.DataFrame | Path,
+    sectors: Mapping[str, Any] | Path,
+    *,
+    period: str = "day",
+    **data_options: Any,
+) -> pd.DataFrame:
+    """Returns the rows of `python -m experiments.indicators`: one for each sector and period.
+
+    Args:
+        tracks: reports, trajectories or a state table, or a value of `--tracks`.
+        sectors: parsed GeoJSON, or a value of `--sectors`.
+        period: `day` or `hour`, in UTC.
+        **data_options: other flags of the command, such as `units="si"`.
+
+    Returns:
+        The rows, with the receipt in `attrs["receipt"]`.
+    """
+    with _open_inputs(tracks, sectors, data_options) as (config, frame):
+        rows, hours = indicators_command.compute_rows(config, period, frame)
+    return _attach_receipt(rows, hours.receipt)
 
 
 def _make_plan(

@@ -65,6 +65,11 @@ def check_inputs(config: DataConfig, model: str) -> None:
         raise errors.InputError("No tracks were given; set --tracks=FILE.")
     if config.tracks in (STREAM, *samples.TRACKS) and not config.sectors:
         raise errors.InputError("No sectors were given; set --sectors=FILE.")
+    check_model(model)
+
+
+def check_model(model: str) -> None:
+    """Raises `InputError` unless `model` is empty, `pretrained` or a file."""
     if model not in ("", "pretrained") and not os.path.isfile(model):
         raise errors.InputError(
             f"--model is {model!r}; use the model.npz or forecaster.npz of a run, or pretrained."

@@ -19,7 +19,7 @@ from hgrl_jax.forecasting import history as histories
 from hgrl_jax.forecasting.settings import Settings
 from hgrl_jax.training import progress
 
-# Training holds about 1 KB for each state.
+# Bounds the memory of the state table and of its crops.
 MAX_STATES = 4_000_000
 _CHECKPOINT = "checkpoint"
 
@@ -50,7 +50,7 @@ def read_states(config: settings.Config, receipt: Receipt) -> pd.DataFrame:
     for states in pipeline.iter_state_tables(data, receipt):
         mask = states["flight"].notna()
         if data.tracks == "usa":
-            mask &= (states[["latitude", "longitude"]] < list(weights.HELD_OUT_CORNER)).any(axis=1)
+            mask &= ~weights.flag_held_out_region(states["latitude"], states["longitude"])
         parts.append(states[mask])
         if sum(map(len, parts)) > MAX_STATES:
             raise errors.InputError(

@@ -24,28 +24,33 @@ LOOK_AHEAD_MIN = 10
 
 # The look-ahead kernel ranks this many aircraft, those nearest after `_SEARCH_MIN` minutes.
 _CANDIDATE_COUNT, _SEARCH_MIN, _SEARCH_RADIUS_NM, _SEARCH_FT_PER_NM = 16, 4.0, 110.0, 60.0
-_BATCH_SIZE = 1024
+_BATCH_SIZE = 512
 
 
-def compute_right_axis(states: list[Any]) -> list[Any]:
-    """Returns the unit vector to the right of `states`; both are lists of components."""
-    position, forward = states[histories.POSITION], states[histories.DIRECTION]
-    return [
+def project_states(own: Any, other: Any) -> list[Any]:
+    """Returns the position (NM) and the direction of `other`, ahead and to the right of `own`.
+
+    Both are encoded states with the components on the first axis, in NumPy or JAX.
+    """
+    position, forward = list(own[histories.POSITION]), list(own[histories.DIRECTION])
+    right = [
         (forward[i - 2] * position[i - 1] - forward[i - 1] * position[i - 2])
         / histories.EARTH_RADIUS_NM
         for i in range(3)
     ]
-
-
-def compute_pairs(receivers: jax.Array, senders: jax.Array, mask: jax.Array) -> geometry.Pairs:
-    """Returns encoded `senders` relative to `receivers`, with `mask`; x is ahead and y right."""
-    own, other = list(jnp.unstack(receivers, axis=-1)), list(jnp.unstack(senders, axis=-1))
-    offset = [b - a for a, b in zip(own[:3], other[:3], strict=True)]
-    along_nm, cross_nm, cosine, sine = (
+    offset = [b - a for a, b in zip(position, other[histories.POSITION], strict=True)]
+    return [
         sum(a * b for a, b in zip(vector, axis, strict=True))
-        for vector in (offset, other[histories.DIRECTION])
-        for axis in (own[histories.DIRECTION], compute_right_axis(own))
-    )
+        for vector in (offset, list(other[histories.DIRECTION]))
+        for axis in (forward, right)
+    ]
+
+
+def compute_pairs(receivers: Any, senders: Any, mask: Any) -> geometry.Pairs:
+    """Returns encoded `senders` relative to `receivers`, with `mask`; x is ahead and y right."""
+    xp = senders.__array_namespace__()
+    own, other = xp.moveaxis(receivers, -1, 0), xp.moveaxis(senders, -1, 0)
+    along_nm, cross_nm, cosine, sine = project_states(own, other)
     speed_kt = other[histories.SPEED]
     dz_ft, dvz_fpm = (other[i] - own[i] for i in (histories.ALTITUDE, histories.RATE))
     velocity_kt = speed_kt * cosine - own[histories.SPEED], speed_kt * sine

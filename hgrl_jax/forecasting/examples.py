@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from hgrl_jax import density, errors
-from hgrl_jax.forecasting import conflict_edges, features, precedents
+from hgrl_jax.forecasting import conflict_edges, features, flight_index, precedents
 from hgrl_jax.forecasting import history as histories
 from hgrl_jax.forecasting.history import History
 
 # Each example is trained on one horizon from each group.
 _HORIZON_GROUPS_MIN = ((1, 2, 2, 2, 2, 3), (4, 5, 5, 5, *range(6, 11)), tuple(range(11, 31)))
-_MAX_LAG_MIN = max(precedents.AIRCRAFT_LAGS_MIN)
 # Slow, low traffic is common and matters little to sector load, so it is subsampled.
 _SLOW_KT, _SLOW_FRACTION = 180.0, 0.3
 _VALIDATION_MODULUS = 32
@@ -42,16 +41,13 @@ class Batch(NamedTuple):
 
 
 class Examples(NamedTuple):
-    """The `R` states of several recordings, and the `S` of them that are examples.
+    """The states of several recordings, and the `S` of them that are examples.
 
     It is a `loop.Dataset`. An index is a *draw*: example `index % S`, augmented with `index` as
     the seed.
 
     Attributes:
-        states: `[R, STATE_SIZE]` as in `History`.
-        operators: `[R]` as in `History`.
-        minutes: `[R]` the minute of each state.
-        links: `[R, offsets]` `History.find_rows` from `-_MAX_LAG_MIN` to the longest horizon.
+        recordings: the states.
         rows: `[S]` the examples.
         precedent_rows: `[S, K]` their precedents.
         conflict_rows: `[S, J]` the senders of their conflict edges.
@@ -60,10 +56,7 @@ class Examples(NamedTuple):
         precedent_dropout: as in `Settings`.
     """
 
-    states: Any
-    operators: Any
-    minutes: Any
-    links: Any
+    recordings: flight_index.FlightIndex
     rows: Any
     precedent_rows: Any
     conflict_rows: Any
@@ -75,14 +68,6 @@ class Examples(NamedTuple):
     def counts(self) -> jax.Array:
         """The size of every draw: all have the same, and JAX clamps an index."""
         return jnp.ones(1, int)
-
-    def get_minutes(self, rows: jax.Array) -> jax.Array:
-        """Returns the minute of each of `rows`."""
-        return self.minutes[rows]
-
-    def find_rows(self, rows: jax.Array, offsets_min: jax.Array) -> jax.Array:
-        """Returns the row of the same flight `offsets_min` after each of `rows`, or -1."""
-        return self.links[rows, offsets_min + _MAX_LAG_MIN]
 
     def take_node_targets(self, index: jax.Array, slots: int) -> dict[str, Any]:
         """Returns nothing for `index` and `slots`, because a `Batch` holds its targets."""
@@ -102,13 +87,13 @@ class Examples(NamedTuple):
         )
         dropout = jnp.where(uniform[:, 3] < self.precedent_dropout, 1, 1.6 * uniform[:, 4] - 1)
         inputs: Any = precedents.gather_neighborhoods(
-            self,
+            self.recordings,
             rows,
             jnp.where(uniform[:, 8:] < dropout[:, None], -1, precedent_rows),
             jnp.where(uniform[:, 5, None] < _CONFLICT_DROPOUT, -1, self.conflict_rows[example]),
             horizons_min,
         )
-        later_rows = self.find_rows(rows[:, None], horizons_min)
+        later_rows = self.recordings.find_rows(rows[:, None], horizons_min)
         has_callsign = uniform[:, 6] > _CALLSIGN_DROPOUT
         # Reflection in the equator swaps left and right turns.
         is_polar_axis = jnp.isin(jnp.arange(histories.STATE_SIZE), jnp.array([2, 5]))
@@ -122,7 +107,7 @@ class Examples(NamedTuple):
         )
         # The barriers stop XLA from repeating the gathers and the features in each consumer.
         inputs, later = jax.lax.optimization_barrier(
-            (inputs, self.states[later_rows] * signs[:, None])
+            (inputs, self.recordings.states[later_rows] * signs[:, None])
         )
         now = inputs.aircraft[:, :1]
         pairs = conflict_edges.compute_pairs(
@@ -143,26 +128,20 @@ class Examples(NamedTuple):
 def build_examples(recordings: Sequence[History], seed: int = 0) -> Examples:
     """Finds the edges within each of `recordings`; `seed` subsamples slow traffic."""
     generator = np.random.default_rng(seed)
-    offsets_min = range(-_MAX_LAG_MIN, precedents.MAX_HORIZON_MIN + 1)
     parts, first_row = [], 0
     for history in filter(len, recordings):
-        all_rows = np.arange(len(history))
-        links = np.empty((len(history), len(offsets_min)), np.int32)
-        for column, offset_min in enumerate(offsets_min):
-            links[:, column] = history.find_rows(all_rows, np.array(offset_min))
         remaining_min = history.get_minutes(-1) - history.get_minutes()
         is_example = history.states[:, histories.SPEED] >= _SLOW_KT
         is_example |= generator.random(len(history)) < _SLOW_FRACTION
         rows = np.flatnonzero(is_example & (remaining_min > 0))
         found = precedents.PrecedentFinder().find_precedents(history, rows).astype(np.int32)
         senders = conflict_edges.find_conflicts(history, rows)
-        for indices in (links, found, senders):
+        for indices in (found, senders):
             np.add(indices, first_row, out=indices, where=indices >= 0)
         is_validation = history.get_flights(rows) % _VALIDATION_MODULUS == 0
-        parts.append((links, rows + first_row, found, senders, remaining_min[rows], is_validation))
+        parts.append((rows + first_row, found, senders, remaining_min[rows], is_validation))
         first_row += len(history)
-    if not sum(len(part[1]) for part in parts):
+    if not sum(len(part[0]) for part in parts):
         raise errors.InputError("The tracks have no aircraft to train on; use a longer recording.")
-    joined = History.concatenate(recordings)
     fields = map(np.concatenate, zip(*parts, strict=True))
-    return Examples(joined.states, joined.operators, joined.get_minutes(), *fields)
+    return Examples(flight_index.build_index(recordings), *fields)

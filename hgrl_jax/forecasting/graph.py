@@ -4,7 +4,7 @@ import jax
 import jraph
 import numpy as np
 
-from hgrl_jax.forecasting import conflict_edges, features, precedents
+from hgrl_jax.forecasting import conflict_edges, features, flight_index, precedents
 from hgrl_jax.forecasting.history import History
 
 
@@ -21,9 +21,11 @@ def build_precedent_graph(history: History, rows: np.ndarray) -> jraph.GraphsTup
         rows: `[N]` indices in `history`, such as the aircraft of one minute; at least one.
     """
     found = precedents.PrecedentFinder().find_precedents(history, rows)
-    neighborhoods = precedents.gather_neighborhoods(
-        history, rows, found, conflict_edges.find_conflicts(history, rows), np.ones(1, int)
+    senders, index = (
+        conflict_edges.find_conflicts(history, rows),
+        flight_index.build_index([history]),
     )
+    neighborhoods = precedents.gather_neighborhoods(index, rows, found, senders, np.ones(1, int))
     inputs = jax.device_get(jax.jit(features.compute_features)(neighborhoods))
     sender_rows, senders = np.unique(found[inputs.edge_mask], return_inverse=True)
     return jraph.GraphsTuple(

@@ -8,6 +8,7 @@ from hgrl_jax import errors
 
 MAX_HORIZON_MIN = 30
 DEFAULT_HORIZONS_MIN = (2, 5, 15, 30)
+DEFAULT_PATH_MIN = 15
 
 
 def check_horizons(horizons_min: Sequence[object]) -> None:

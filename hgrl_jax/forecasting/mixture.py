@@ -150,16 +150,18 @@ def _draw_stratified(key: jax.Array, dimension_count: int, sample_count: int) ->
 def sample_mixture(
     mixture: Mixture, key: jax.Array, sample_count: int
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Returns `[S, 5]` motions, `[S, 3]` change conditions and `[S]` whether tracked.
+    """Returns `[S, 5]` motions and `[S, 3]` change conditions, given that the flight is tracked.
+
+    The third result is `[S]` uniform values: a sample is tracked if its value is below the
+    probability of that.
 
     Args:
         mixture: the distribution of one aircraft at one horizon.
         key: a random key.
         sample_count: `S`, a power of two up to 1,024.
     """
-    uniform = _draw_stratified(key, 10, sample_count)
-    tracked_probability = jax.nn.sigmoid(mixture.tracked_logit)
-    cumulative = tracked_probability * jnp.cumsum(jnp.exp(mixture.log_weights))
+    uniform = _draw_stratified(key, 11, sample_count)
+    cumulative = jnp.cumsum(jnp.exp(mixture.log_weights))
     component = jnp.sum(uniform[0, :, None] > cumulative[None, :-1], axis=-1)
     centred = uniform[1:6] - 0.5
     noise = -jnp.sign(centred) * jnp.log(1 - 2 * jnp.abs(centred))
@@ -171,5 +173,5 @@ def sample_mixture(
     # A held altitude has no noise: sector limits lie within a few feet of flight levels.
     is_held = uniform[6] < jax.nn.sigmoid(mixture.hold_logits)[component]
     motion = motion.at[2].set(jnp.where(is_held, 0.0, motion[2]))
-    changes = uniform[7:] < jax.nn.sigmoid(mixture.change_logits)[:, component]
-    return motion.T, changes.T, uniform[0] < tracked_probability
+    changes = uniform[7:10] < jax.nn.sigmoid(mixture.change_logits)[:, component]
+    return motion.T, changes.T, uniform[10]

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import spatial
 
 from hgrl_jax.forecasting import history as histories
+from hgrl_jax.forecasting.flight_index import FlightIndex
 from hgrl_jax.forecasting.history import History
 from hgrl_jax.forecasting.horizons import MAX_HORIZON_MIN
 
@@ -28,6 +29,7 @@ _MAX_DISTANCE = 6.0
 _CANDIDATES_PER_PRECEDENT = 3
 _APPROXIMATION = 1.0
 _INDEX_SPACING_KT = 400.0
+_MIN_PARALLEL_ROWS = 256
 
 
 class Neighborhoods(NamedTuple):
@@ -95,6 +97,7 @@ class _Index:
             count * _CANDIDATES_PER_PRECEDENT,
             eps=_APPROXIMATION,
             distance_upper_bound=_MAX_DISTANCE,
+            workers=1 if len(rows) < _MIN_PARALLEL_ROWS else -1,
         )
         index = np.minimum(index, len(self._part) - 1)
         flights = self._part.get_flights(index)
@@ -142,12 +145,12 @@ class PrecedentFinder:
 
 
 def gather_neighborhoods(
-    history: Any, rows: Any, precedent_rows: Any, conflict_rows: Any, horizons_min: Any
+    index: FlightIndex, rows: Any, precedent_rows: Any, conflict_rows: Any, horizons_min: Any
 ) -> Neighborhoods:
     """Returns the network's inputs. No state later than an aircraft's own is included.
 
     Args:
-        history: a `History`; or, with JAX arrays throughout, `examples.Examples`.
+        index: the recording. With JAX arrays here and in `rows`, this works under `jit`.
         rows: `[N]` the aircraft to forecast.
         precedent_rows: `[N, K]` from `PrecedentFinder.find_precedents`.
         conflict_rows: `[N, J]` from `conflict_edges.find_conflicts`.
@@ -158,21 +161,21 @@ def gather_neighborhoods(
     def gather_states(found: Any, mask: Any) -> Any:
         # Masked entries repeat the aircraft's own state, which keeps all features finite.
         own_rows = rows.reshape(-1, *[1] * (found.ndim - 1))
-        return history.states.take(xp.where(mask, found, own_rows), axis=0, mode="clip")
+        return index.states.take(xp.where(mask, found, own_rows), axis=0, mode="clip")
 
     horizons_min = xp.broadcast_to(horizons_min, (len(rows), horizons_min.shape[-1]))
-    aircraft_rows = history.find_rows(rows[:, None], -xp.asarray([(0, *AIRCRAFT_LAGS_MIN)]))
+    aircraft_rows = index.find_rows(rows[:, None], -xp.asarray([(0, *AIRCRAFT_LAGS_MIN)]))
     fixed_min = xp.asarray((0, *(-lag for lag in PRECEDENT_LAGS_MIN), *PRECEDENT_LEADS_MIN))
     offsets_min = xp.hstack([xp.tile(fixed_min, (len(rows), 1)), horizons_min])[:, None]
     has_precedent = precedent_rows >= 0
-    age_min = history.get_minutes(rows)[:, None] - history.get_minutes(precedent_rows)
+    age_min = index.minutes[rows][:, None] - index.minutes[precedent_rows]
     age_min *= has_precedent
-    path_rows = history.find_rows(precedent_rows[..., None], offsets_min)
+    path_rows = index.find_rows(precedent_rows[..., None], offsets_min)
     mask = has_precedent[..., None] & (path_rows >= 0) & (offsets_min <= age_min[..., None])
     traffic_lags_min = xp.asarray([[(0, *TRAFFIC_LAGS_MIN)]])
-    traffic_rows = history.find_rows(conflict_rows[..., None], -traffic_lags_min)
+    traffic_rows = index.find_rows(conflict_rows[..., None], -traffic_lags_min)
     traffic_mask = (conflict_rows[..., None] >= 0) & (traffic_rows >= 0)
-    operators = history.operators[rows][:, None]
+    operators = index.operators[rows][:, None]
     return Neighborhoods(
         gather_states(aircraft_rows, aircraft_rows >= 0),
         aircraft_rows >= 0,
@@ -180,7 +183,7 @@ def gather_neighborhoods(
         mask,
         age_min.astype(np.float32),
         operators[:, 0] > 0,
-        has_precedent & (operators > 0) & (history.operators[precedent_rows] == operators),
+        has_precedent & (operators > 0) & (index.operators[precedent_rows] == operators),
         gather_states(traffic_rows, traffic_mask),
         traffic_mask,
         horizons_min.astype(np.int32),

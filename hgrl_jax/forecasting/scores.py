@@ -7,12 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hgrl_jax.forecasting import conflict_edges, features, mixture, network, precedents
+from hgrl_jax import units
+from hgrl_jax.evaluation import metrics
+from hgrl_jax.forecasting import conflict_edges, features, mixture, neighborhoods, network
 from hgrl_jax.forecasting import history as histories
 from hgrl_jax.forecasting.history import History
 
-_BATCH_SIZE = 256
 _MAX_LEVEL_RATE_FPM = 200.0
+# A few exact outcomes would otherwise give the baseline an infinite density. NM, NM and ft.
+_MIN_BASELINE_SCALES = (0.05, 0.05, 25.0)
 
 
 class Scores(NamedTuple):
@@ -84,14 +87,45 @@ def compute_scores(
     """
     module, variables = network.split_weights(params)
     variables, parts = jax.device_put(variables), []
-    found = precedents.PrecedentFinder().find_precedents(history, rows)
-    senders = conflict_edges.find_conflicts(history, rows)
-    for start in range(0, len(rows), _BATCH_SIZE):
-        batch = np.minimum(start + np.arange(_BATCH_SIZE), len(rows) - 1)
-        inputs = precedents.gather_neighborhoods(
-            history, rows[batch], found[batch], senders[batch], horizons_min
-        )
-        later = history.find_rows(rows[batch, None], horizons_min)
+    for batch, inputs in neighborhoods.NeighborhoodFinder().iter_batches(
+        history, rows, horizons_min
+    ):
+        later = history.find_rows(batch[:, None], horizons_min)
         states = history.states[later]
         parts.append(_score_batch(module, variables, inputs, states, later >= 0, use_conflicts))
     return Scores._make(np.concatenate(field)[: len(rows)] for field in zip(*parts, strict=True))
+
+
+def compute_ratio(values: np.ndarray, reference: np.ndarray, block: np.ndarray) -> np.ndarray:
+    """Returns the mean of `values` over that of `reference`, and the ends of its 95% interval.
+
+    That is the interval of the paired difference, by `block`, over the mean of `reference`.
+    """
+    paired = metrics.compute_paired_difference(values, reference, block)
+    return 1 + np.array([paired["mean"], *paired["interval"]]) / (reference.mean() or np.nan)
+
+
+def summarize_errors(
+    values: Scores, horizons_min: np.ndarray, block: np.ndarray
+) -> list[dict[str, float]]:
+    """Returns the means of `values` at each of `horizons_min` that has an outcome.
+
+    The baseline is constant velocity, with Laplace scales fitted to its own errors in hindsight.
+    `ratio`, `low` and `high` are `compute_ratio` of the errors, by the `[N]` `block`.
+    """
+    rows = []
+    for h in np.flatnonzero(values.is_tracked.any(axis=0)):
+        mask = values.is_tracked[:, h]
+        error_nm, offsets = values.error_nm[mask, h], values.baseline_offsets[mask, h]
+        baseline_nm = np.linalg.norm(offsets / [1, 1, units.FT_PER_NM], axis=1)
+        scales = np.maximum(np.abs(offsets).mean(axis=0), _MIN_BASELINE_SCALES)
+        log_densities = -np.abs(offsets) / scales - np.log(2 * scales)
+        ratio, low, high = compute_ratio(error_nm, baseline_nm, block[mask])
+        rows.append(
+            {"horizon_min": int(horizons_min[h]), "aircraft": int(mask.sum())}
+            | {"error_nm": error_nm.mean(), "baseline_error_nm": baseline_nm.mean()}
+            | {"ratio": ratio, "low": low, "high": high}
+            | {"log_likelihood": values.log_likelihood[mask, h].mean()}
+            | {"baseline_log_likelihood": log_densities.sum(axis=1).mean()}
+        )
+    return rows

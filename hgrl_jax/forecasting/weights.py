@@ -20,6 +20,18 @@ TRAINING_BOUNDS = (-130.0, 20.0, -60.0, 52.0)
 HELD_OUT_CORNER = (35.5, -97.0)
 
 
+def flag_held_out_region(latitude: Any, longitude: Any) -> Any:
+    """Flags each `latitude` and `longitude` that pretraining on `usa` excludes."""
+    return (latitude >= HELD_OUT_CORNER[0]) & (longitude >= HELD_OUT_CORNER[1])
+
+
+def flag_training_region(latitude: Any, longitude: Any) -> Any:
+    """Flags each `latitude` and `longitude` in the region on which the shipped weights trained."""
+    west, south, east, north = TRAINING_BOUNDS
+    is_inside = (west < longitude) & (longitude < east) & (south < latitude) & (latitude < north)
+    return is_inside & ~flag_held_out_region(latitude, longitude)
+
+
 def save_weights(path: atomic.PathLike, params: Any, **provenance: Any) -> None:
     """Writes the network's `params` to `path`, with JSON `provenance` in the header."""
     npz.save(path, params, forecaster_version=FORMAT_VERSION, **provenance)

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from hgrl_jax import minutes, trained
-from hgrl_jax.forecasting import conflict_edges, features, history, network, precedents, weights
+from hgrl_jax.forecasting import features, history, neighborhoods, network, weights
 from tests.support import traffic
 
 FIXTURES = pathlib.Path(__file__).parents[1] / "fixtures"
@@ -49,12 +49,9 @@ def test_a_model_file_gives_the_same_probabilities(name):
 def test_forecaster_weights_give_the_same_mixture():
     states = history.History.from_table(pd.read_parquet(STATES))
     rows = np.arange(len(states) - 4, len(states))
-    precedent_rows = precedents.PrecedentFinder().find_precedents(states, rows)
-    neighborhoods = precedents.gather_neighborhoods(
-        states, rows, precedent_rows, conflict_edges.find_conflicts(states, rows), np.array([2, 5])
-    )
+    gathered = neighborhoods.find_neighborhoods(states, rows, np.array([2, 5]))
     params = weights.load_weights(FIXTURES / "forecaster-0.2.npz")
-    inputs = jax.jit(features.compute_features)(neighborhoods)
+    inputs = jax.jit(features.compute_features)(gathered)
     mixture = jax.jit(network.ForecastNetwork().apply)(params, inputs)
     for field in (
         "tracked_logit",

@@ -33,7 +33,8 @@ def test_loss_equals_the_likelihood_from_scipy():
 def test_samples_have_the_moments_of_the_mixture():
     distribution = jax.device_put(MIXTURE)
     sample = jax.jit(jax.vmap(lambda key: mixture.sample_mixture(distribution, key, 32)))
-    motion, changes, is_tracked = jax.device_get(sample(jax.random.split(jax.random.key(0), 1000)))
+    motion, changes, uniform = jax.device_get(sample(jax.random.split(jax.random.key(0), 1000)))
+    is_tracked = uniform < 0.8
     # Stratification leaves only the rounding of 0.8 * 32.
     assert set(is_tracked.sum(axis=1)) == {25, 26}
     motion, changes = motion[is_tracked], changes[is_tracked]

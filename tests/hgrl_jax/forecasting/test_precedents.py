@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from hgrl_jax.forecasting import conflict_edges, features, graph, precedents, predictors
+from hgrl_jax.forecasting import features, graph, neighborhoods, precedents, predictors
 from hgrl_jax.forecasting.history import History
 from tests.support import routes
 
@@ -22,11 +22,7 @@ def test_neighborhoods_hide_what_a_precedent_does_after_the_present_minute():
     for table in (states, states[states["time"] <= states["time"].iloc[22]]):
         history = History.from_table(table)
         rows = np.array([routes.find_row(history, 10, 12)])
-        found = precedents.PrecedentFinder().find_precedents(history, rows)
-        senders = conflict_edges.find_conflicts(history, rows)
-        results.append(
-            precedents.gather_neighborhoods(history, rows, found, senders, np.array([10, 11]))
-        )
+        results.append(neighborhoods.find_neighborhoods(history, rows, np.array([10, 11])))
     jax.tree.map(np.testing.assert_array_equal, *results)
     assert results[0].precedent_mask[0, :, -2:].sum(axis=0).tolist() == [1, 0]
 
