@@ -66,7 +66,7 @@ def _apply_members(
 
 
 def _iter_calls(
-    counts: np.ndarray, index: np.ndarray, device_count: int, is_cpu: bool
+    counts: np.ndarray, index: np.ndarray, device_count: int, is_cpu: bool, is_short: bool = False
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Yields a slot count and `[chunks, size]` positions in `index`, where -1 is padding.
 
@@ -77,6 +77,7 @@ def _iter_calls(
         # Coarse buckets let the parts of a long recording share programs.
         buckets = bucketing.round_up_size(np.maximum(counts, _MIN_SLOTS))
         min_saving = sharding.MIN_SAVING if is_cpu else sharding.MIN_ACCELERATOR_SAVING
+        min_saving = max(min_saving, sharding.MIN_SHORT_SAVING * is_short)
         widths = sharding.select_widths(buckets, min_saving)
     width_index = np.searchsorted(widths, counts[index])
     # The last count is padding.
@@ -100,10 +101,12 @@ def iter_outputs(
     graphs: ragged.RaggedGraphs,
     index: np.ndarray,
     method: str,
+    is_short: bool = False,
 ) -> Iterator[tuple[np.ndarray, Any]]:
     """Yields `[S]` positions in `index`, and the `[S, T, ...]` outputs for those graphs.
 
     See `predict` for the parameters. `method` may return a tuple of arrays, and a node axis.
+    `is_short` says that the calls take less time than their compilation, which favours one width.
     """
     feature_count = sum(block.shape[1] for block in graphs.nodes)
     expected_count = len(variables["scaling"]["mean"]) if "scaling" in variables else feature_count
@@ -123,7 +126,7 @@ def iter_outputs(
             lambda leaf: np.asarray(leaf).swapaxes(1, 2)[is_real], outputs
         )
 
-    for slots, positions in _iter_calls(graphs.counts, index, len(devices), is_cpu):
+    for slots, positions in _iter_calls(graphs.counts, index, len(devices), is_cpu, is_short):
         chunks = graphs.take(np.where(positions >= 0, index[positions], -1), slots)
         is_used = positions[:, 0] >= 0
         outputs = _apply_members(network, method, mesh, is_cpu, variables, chunks, is_used)

@@ -31,6 +31,8 @@ _NODES_PER_CHUNK = 384
 _MAX_WIDTH_COUNT = 4
 # Each width takes seconds to compile, so it must save this fraction of the cost.
 MIN_SAVING = 0.12
+# A computation that takes little longer than its compilation needs a larger saving.
+MIN_SHORT_SAVING = 0.5
 # Training on large batches runs long enough to amortise compilation with a smaller saving.
 _LARGE_BATCH_SIZE, _MIN_LARGE_BATCH_SAVING = 256, 0.04
 # A second width doubles the kernel launches of an accelerator.
@@ -176,7 +178,11 @@ def _make_accelerator_plan(
 
 
 def make_plan(
-    counts: np.ndarray, subsets: Sequence[np.ndarray], batch_size: int, trial_count: int
+    counts: np.ndarray,
+    subsets: Sequence[np.ndarray],
+    batch_size: int,
+    trial_count: int,
+    is_short: bool = False,
 ) -> ShardingPlan:
     """Plans `trial_count` trials on all devices.
 
@@ -185,6 +191,7 @@ def make_plan(
         subsets: the indices of each training and validation set.
         batch_size: graphs per step.
         trial_count: the number of trials.
+        is_short: whether a trial takes less time than its compilation.
     """
     grid = np.array(jax.devices()).reshape(math.gcd(trial_count, len(jax.devices())), -1)
     mesh = jax.sharding.Mesh(grid, (TRIALS, GRAPHS))
@@ -198,7 +205,8 @@ def make_plan(
     batches = np.random.default_rng(0).choice(np.sort(counts), (16, batch_size))
     counts = np.append(np.sort(batches)[:, ::-chunk_size], [max_width])
     min_saving = _MIN_LARGE_BATCH_SAVING if batch_size >= _LARGE_BATCH_SIZE else MIN_SAVING
-    return ShardingPlan(select_widths(counts, min_saving), mesh, chunk_size)
+    widths = select_widths(counts, MIN_SHORT_SAVING if is_short else min_saving)
+    return ShardingPlan(widths, mesh, chunk_size)
 
 
 def _sum_with_branches(

@@ -20,6 +20,8 @@ from hgrl_jax.training import loop, optimizers, progress, sharding
 _MAX_EPOCHS_PER_CALL, _STEPS_PER_CALL = 25, 1024
 # Validation stores no activations, so its batches are larger than those of training.
 _VALIDATION_BATCH_FACTOR = 4
+# A trial that visits fewer nodes than this takes less time than its compilation.
+_SHORT_NODE_COUNT = 2**18
 # Each trial in a group has an open event file.
 _MAX_GROUP_SIZE = 320
 # Peak memory of a trial, in multiples of its stored activations and of its parameters.
@@ -103,7 +105,9 @@ def make_layout(graphs: ragged.RaggedGraphs, trials: Sequence[NetworkTrial]) -> 
     batch_size = min(first.config.batch_size, capacity)
     folds = {id(trial.data): trial.data for trial in trials}.values()
     subsets = [index for data in folds for index in (data.train, data.validation)]
-    plan = sharding.make_plan(graphs.counts, subsets, batch_size, len(trials))
+    node_count = max(t.config.max_epochs * int(graphs.counts[t.data.train].sum()) for t in trials)
+    is_short = node_count < _SHORT_NODE_COUNT
+    plan = sharding.make_plan(graphs.counts, subsets, batch_size, len(trials), is_short)
     group_size = plan.mesh.shape[sharding.TRIALS]
     validation_size = min(_VALIDATION_BATCH_FACTOR * batch_size, capacity)
     # A CPU skips empty batches and finished epochs, so one program serves every fold and the refit.

@@ -28,7 +28,8 @@ def test_padding_is_not_in_the_loss_and_the_decay_precedes_adam():
 
 def test_chunks_on_two_devices_give_the_gradient_of_one_padded_batch(monkeypatch):
     monkeypatch.setattr(jax, "devices", functools.partial(jax.devices, "cpu"))
-    layout = trainer.make_layout(GRAPHS, [cases.make_trial()])
+    assert len(trainer.make_layout(GRAPHS, [cases.make_trial()]).setup.plan.widths) == 1
+    layout = trainer.make_layout(GRAPHS, [cases.make_trial(max_epochs=10_000)])
     setup, graphs = layout.setup, layout.setup.plan.replicate_tree(GRAPHS)
     assert len(setup.plan.widths) > 1 and setup.plan.mesh.size == 2
     inputs, states = trainer.init_group(layout, graphs, [cases.make_trial()])
