@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,17 +17,30 @@ from experiments.load import recording as recordings
 from experiments.load import traffic
 from experiments.load.airspace import Groups
 from hgrl_jax import errors, levels, units
-from hgrl_jax.forecasting import correction, history, predictors, sampling, weights
+from hgrl_jax.forecasting import (
+    blending,
+    correction,
+    earlier_days,
+    history,
+    horizons,
+    local_days,
+    precedents,
+    predictors,
+    sampling,
+    series,
+    weights,
+)
 from hgrl_jax.io import atomic
-from hgrl_jax.load import overload, scenarios
+from hgrl_jax.load import overload, paths, scenarios
 
 _MINUTE_S = units.SECONDS_PER_MINUTE
 # The ratio of variance to mean of each of `overload.MEASURES`.
 _DISPERSIONS = np.array([1.0, 5.0, correction.LOAD_DISPERSION, 1.0, 1.0])
 _MAX_SAMPLED_GROUPS = 2**21
-
-# Minutes, and their `[G, overload.MEASURES]` observed values.
-type _Observations = collections.deque[tuple[int, np.ndarray]]
+_BLOCK_MIN = 20
+# The age of the oldest forecast that the correction reads, and of the oldest state that one reads.
+_WARM_UP_MIN = (correction.BLOCK_COUNT + 1) * _BLOCK_MIN + horizons.MAX_HORIZON_MIN
+_STATE_MEMORY_MIN = precedents.MAX_HISTORY_MIN + sampling.MAX_LAG_MIN
 
 
 class Forecasts(NamedTuple):
@@ -38,7 +52,7 @@ class Forecasts(NamedTuple):
         mean: `[T, H, G, overload.MEASURES]` the forecast values.
         variance: `[T, H, G, overload.MEASURES]` the variance of their errors.
         probability: `[T, H, G]` that of an overload.
-        sampled_mean: like `mean`, before the correction.
+        sampled_mean: like `mean`, before the correction of the samples.
     """
 
     minutes: np.ndarray
@@ -51,6 +65,8 @@ class Forecasts(NamedTuple):
 
 class Samples(NamedTuple):
     """The sampled futures of one batch of `Forecasts`, before the correction.
+
+    Its `H` horizons are those up to `horizons.MAX_HORIZON_MIN`.
 
     Attributes:
         futures: the sampled states, inside the sectors or not.
@@ -89,18 +105,21 @@ def check_causal(states: pd.DataFrame) -> None:
 class Forecaster:
     """Forecasts one recording, which arrives in consecutive chunks.
 
+    Up to `horizons.MAX_HORIZON_MIN` it samples the aircraft. Beyond, it reads only the past of
+    each group's own measures.
+
     Args:
         groups: the sectors and the groups of them to forecast.
         predictor: predicts the tracked aircraft.
-        horizons_min: `[H]` whole minutes.
-        stride_min: forecasts are made at multiples of this. It changes no forecast if it divides
-            `correction.get_learning_stride_min` of every horizon.
+        horizons_min: `[H]` ascending whole minutes.
+        stride_min: forecasts are made at multiples of this, which must divide
+            `correction.LEARNING_STRIDE_MIN`. It changes no forecast.
         measures: the indices of `overload.MEASURES` to forecast besides those with a limit.
 
     Attributes:
         observer: measures the observed traffic.
         recording: that of the latest chunk.
-        sampler: holds the history.
+        sampler: holds the recent states.
     """
 
     def __init__(
@@ -112,22 +131,44 @@ class Forecaster:
         stride_min: int = 1,
         measures: Sequence[int] = (overload.AIRCRAFT, overload.DENSITY, overload.LOAD),
     ) -> None:
-        self._groups, self._predictor = groups, predictor
-        self._horizons_min, self._stride_min = horizons_min, stride_min
+        horizons.check_horizons(horizons_min, horizons.MAX_FORECAST_MIN)
+        self._groups, self._predictor, self._stride_min = groups, predictor, stride_min
+        self._sampled_min = np.array(
+            [h for h in horizons_min if h <= horizons.MAX_HORIZON_MIN], int
+        )
         masks = groups.masks.astype(np.float32)
         self._blocks = csgraph.connected_components(masks.T @ masks > 0)[1].astype(int)
         self._is_forecast = np.isfinite(groups.limits.thresholds)
         self._is_forecast[:, measures] = True
+        self._has_paths = self._is_forecast[:, 3:].any() and len(self._sampled_min) > 0
+        self._path_min = self._sampled_min
+        if self._has_paths:
+            self._path_min = np.arange(self._sampled_min[-1] + 1)
+        dispersion = _DISPERSIONS[np.nonzero(self._is_forecast)[1]]
+        zone = local_days.find_time_zone(*groups.sectors[0].origin)
+        self._profile = earlier_days.ProfileForecaster(horizons_min, dispersion, zone)
         self.observer, self._has_training_minutes = recordings.Observer(groups.sectors), False
         self._reset_state()
 
     def _reset_state(self) -> None:
-        regions = traffic.compute_regions(self._groups.sectors)
-        self.sampler = sampling.FutureSampler(self._predictor, self._horizons_min, regions)
-        self._windows = overload.WindowBuffer(self._groups.limits)
-        dispersion = _DISPERSIONS[np.nonzero(self._is_forecast)[1]]
-        self._correctors = [correction.Corrector(h, dispersion) for h in self._horizons_min]
-        self._last_s = -np.inf
+        limits, regions = self._groups.limits, traffic.compute_regions(self._groups.sectors)
+        self.sampler = sampling.FutureSampler(self._predictor, self._path_min.tolist(), regions)
+        self._windows = overload.WindowBuffer(limits)
+        # The observed `overload.MEASURES`, then the entries.
+        shape = len(self._is_forecast), len(overload.MEASURES) + 1
+        self._observed = series.Series(shape, max(sampling.MAX_LAG_MIN, limits.window_min))
+        column_count = int(self._is_forecast.sum())
+        self._corrector = correction.Corrector(self._sampled_min.tolist(), column_count, _BLOCK_MIN)
+        self._profile.reset_recent()
+        self._last_minute = -np.inf
+
+    def add_history(self, states: pd.DataFrame, next_minute: int) -> None:
+        """Learns from `states`, the next chunk of the minutes before `next_minute`.
+
+        From that minute on, forecasts equal those of `iter_forecasts` on every chunk. The network
+        runs only on the last hours, whose errors the correction reads.
+        """
+        collections.deque(self._iter_batches(states, next_minute - _WARM_UP_MIN), maxlen=0)
 
     def iter_forecasts(self, states: pd.DataFrame) -> Iterator[Forecasts]:
         """Yields the forecasts made in `states`, the next chunk of the state table."""
@@ -135,37 +176,48 @@ class Forecaster:
 
     def iter_batches(self, states: pd.DataFrame) -> Iterator[tuple[Forecasts, Samples]]:
         """Yields each batch of `iter_forecasts(states)` with its samples."""
+        yield from self._iter_batches(states, None)
+        minutes = self.recording.time_s // _MINUTE_S
+        first, last = np.array(weights.TRAINING_PERIOD, "M8[m]").astype(int)
+        is_training = np.any((first <= minutes) & (minutes <= last))
+        self._has_training_minutes |= bool(is_training) and not self.recording.is_simulated
+
+    def _iter_batches(
+        self, states: pd.DataFrame, warm_up_start: int | None
+    ) -> Iterator[tuple[Forecasts, Samples]]:
+        """With `warm_up_start`, yields only the later forecasts that the correction learns from."""
+        stride_min, first_due = self._stride_min, -np.inf
+        if warm_up_start is not None:
+            stride_min, first_due = correction.LEARNING_STRIDE_MIN, warm_up_start
+        minutes, values = self._observe_states(states)
+        if len(self._sampled_min) and minutes[-1] >= first_due - _STATE_MEMORY_MIN:
+            self.sampler.append_states(history.History.from_table(states.dropna(subset="flight")))
+        sample_count = max(len(self._path_min), 1) * predictors.SAMPLE_COUNT * values.shape[1]
+        step = stride_min * max(_MAX_SAMPLED_GROUPS // sample_count, 1)
+        for start in range(0, len(minutes), step):
+            span, span_values = minutes[start : start + step], values[start : start + step]
+            observed, is_due = span_values[..., :-1][:, self._is_forecast], span % stride_min == 0
+            self._observed.append_chunk(span, span_values)
+            self._corrector.observe_minutes(span, observed)
+            profile = np.array(self._profile.forecast_minutes(span, observed, is_due))
+            due = span[is_due]
+            for futures in self.sampler.iter_futures(due[due >= first_due]):
+                samples, rows = self.measure_futures(futures), np.searchsorted(due, futures.minutes)
+                yield self._build_forecasts(samples, profile[:, rows]), samples
+
+    def _observe_states(self, states: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the minutes of `states`, and their values for `_observed`."""
         check_causal(states)
         self.recording = recording = self.observer.observe_states(states)
-        # A live feed repeats minutes after a wrong clock, which makes the history invalid.
-        if recording.time_s[0] <= self._last_s:
+        minutes = recording.time_s // _MINUTE_S
+        # A live feed repeats minutes after a wrong clock, which makes the recent ones invalid.
+        if minutes[0] <= self._last_minute:
             self._reset_state()
-        self._last_s, minutes = recording.time_s[-1], recording.time_s // _MINUTE_S
-        first, last = np.array(weights.TRAINING_PERIOD, "M8[m]").astype(int)
-        is_training = np.any((first <= minutes) & (minutes <= last)) and not recording.is_simulated
-        self._has_training_minutes |= bool(is_training)
+        self._last_minute = minutes[-1]
         statistics = recording.measure_groups(self._groups.masks, self._groups.limits)
         observed = np.where(statistics.is_observed[..., None], statistics.measures[..., :3], np.nan)
         observed = self._windows.append_chunk(recording.time_s, observed, statistics.entries)
-        self.sampler.append_states(history.History.from_table(states.dropna(subset="flight")))
-        due, pending = (
-            minutes[minutes % self._stride_min == 0],
-            collections.deque(zip(minutes.tolist(), observed, strict=True)),
-        )
-        sample_count = len(self._horizons_min) * predictors.SAMPLE_COUNT * len(self._groups.masks)
-        step = max(_MAX_SAMPLED_GROUPS // sample_count, 1)
-        for start in range(0, len(due), step):
-            for futures in self.sampler.iter_futures(due[start : start + step]):
-                samples = self.measure_futures(futures)
-                yield self._correct_samples(futures, samples.measures, pending), samples
-        self._observe_until(np.inf, pending)
-
-    def _observe_until(self, last_minute: float, pending: _Observations) -> None:
-        """Moves the `pending` observations up to `last_minute` to the correctors."""
-        while pending and pending[0][0] <= last_minute:
-            minute, self._observed = pending.popleft()
-            for corrector in self._correctors:
-                corrector.observe_minute(minute, self._observed[self._is_forecast])
+        return minutes, np.dstack([observed, statistics.entries])
 
     def note_training_overlap(self, receipt: Receipt, weights_path: atomic.PathLike) -> None:
         """Notes in `receipt` the sectors on whose traffic the weights at `weights_path` trained."""
@@ -185,63 +237,79 @@ class Forecaster:
 
     def measure_futures(self, futures: sampling.Futures) -> Samples:
         """Measures `futures`: those of the latest batch, or a copy with other points."""
-        shape, groups = (*futures.has_arrivals.shape, predictors.SAMPLE_COUNT), self._groups
+        shape = len(futures.minutes), len(self._sampled_min), predictors.SAMPLE_COUNT
+        groups, scenario_count = self._groups, math.prod(shape)
+        measures = np.full((*shape, *self._is_forecast.shape), np.nan)
+        points, scenario, flight = futures.points, futures.scenario, futures.flight
+        if self._has_paths:
+            measures[..., 3:] = self._measure_windows(futures)
+            renumbered = np.full((shape[0], len(self._path_min), shape[2]), -1)
+            renumbered[:, self._sampled_min] = np.arange(scenario_count).reshape(shape)
+            scenario = renumbered.take(scenario)
+            points, scenario, flight = (v[scenario >= 0] for v in (points, scenario, flight))
         sampled, index = traffic.locate_points(
-            groups.sectors, futures.points, futures.scenario, int(np.prod(shape)), self._blocks
+            groups.sectors, points, scenario, scenario_count, self._blocks
         )
-        samples = np.full((*shape, *self._is_forecast.shape), np.nan)
-        measures = sampled.measure_groups(groups.masks, groups.limits.reference_density)
-        samples[..., :3] = measures.reshape(*shape, -1, 3)
-        if self._is_forecast[:, 3:].any():
-            for minute, minute_samples in zip(futures.minutes.tolist(), samples, strict=True):
-                self._extend_windows(minute, minute_samples)
-        return Samples(futures, sampled, futures.flight[index], samples)
+        values = sampled.measure_groups(groups.masks, groups.limits.reference_density)
+        measures[..., :3] = values.reshape(*shape, *values.shape[1:])
+        return Samples(futures, sampled, flight[index], measures)
 
-    def _extend_windows(self, minute: int, samples: np.ndarray) -> None:
-        """Fills the measures of `[H, S, G, MEASURES]` `samples` that span several minutes.
+    def _measure_windows(self, futures: sampling.Futures) -> np.ndarray:
+        """Returns `[T, H, SAMPLE_COUNT, G, 2]` the measures of `futures` that span minutes."""
+        shape = len(futures.minutes), len(futures.horizons_min), predictors.SAMPLE_COUNT
+        sectors, masks, limits = self._groups.sectors, self._groups.masks, self._groups.limits
+        located, index = traffic.locate_points(
+            sectors, futures.points, futures.scenario, math.prod(shape)
+        )
+        counts = paths.count_along_paths(located, futures.path[index], shape[-1], masks)
+        future = counts.reshape(*shape, -1, 2)[:, 1:]
+        past = self._observed.get_values(futures.minutes[:, None] - np.arange(limits.window_min))
+        past = np.nan_to_num(past[..., [overload.AIRCRAFT, -1]])
+        windows = [paths.measure_windows(past, future, h, limits) for h in self._sampled_min]
+        return np.stack(windows, axis=1)
 
-        The part of a window up to `minute` is known. In the rest, entries come at the last hour's
-        rate, and the occupancy dips below the sample's as it did in that hour.
-        """
-        time_s, measures, entries = self._windows.recent
-        limits, age_min = self._groups.limits, minute - time_s // _MINUTE_S
-        mask = (age_min >= 0) & (age_min < limits.window_min)
-        age_min, entries = age_min[mask, None], entries[mask]
-        occupancy = np.nan_to_num(measures[mask, :, overload.AIRCRAFT])
-        durations_min = np.ceil(limits.sustained_minutes)
-        rate = entries.sum(axis=0) / max(len(entries), overload.HOUR_MIN / 4)
-        for horizon_min, sample in zip(self._horizons_min, samples, strict=True):
-            known = np.sum(entries * (age_min + horizon_min < overload.HOUR_MIN), axis=0)
-            expected = rate * min(horizon_min, overload.HOUR_MIN)
-            # Poisson noise, with the sign of each sample's occupancy.
-            counts = sample[..., overload.AIRCRAFT]
-            ranks = np.argsort(np.argsort(counts, axis=0, kind="stable"), axis=0)
-            noise = np.sqrt(12 * expected) * ((ranks + 0.5) / len(ranks) - 0.5)
-            sample[..., overload.HOURLY] = known + np.maximum(expected + noise, 0)
-            future_min = np.minimum(durations_min, horizon_min)
-            lowest = overload.compute_sustained_occupancy(time_s[mask], occupancy, future_min)
-            dip = np.mean((occupancy - lowest)[-max(len(lowest) // 2, 1) :], axis=0)
-            is_known = age_min + horizon_min < durations_min
-            known = np.min(occupancy, axis=0, where=is_known, initial=np.inf)
-            sample[..., overload.SUSTAINED] = np.clip(counts - dip, 0, known)
+    def _count_copies(self, samples: Samples) -> blending.Copies:
+        futures, horizons_min = samples.futures, self._sampled_min[:, None]
+        lags_min = futures.lags_min[:, None]
+        origins = futures.minutes[:, None, None] - lags_min
+        index = np.s_[:, overload.AIRCRAFT]
+        source_count = self._observed.get_values(origins + horizons_min, *index)
+        source_count += 0 * self._observed.get_values(origins, *index)
+        source_count[lags_min < horizons_min] = np.nan
+        count = paths.count_aircraft(samples.traffic, samples.flight < 0, self._groups.masks)
+        return blending.Copies(count.reshape(source_count.shape), source_count)
 
-    def _correct_samples(
-        self, futures: sampling.Futures, samples: np.ndarray, pending: _Observations
-    ) -> Forecasts:
-        mask, sampled_mean, sampled_variance = self._is_forecast, samples.mean(2), samples.var(2)
-        mean, variance = np.full((2, *sampled_mean.shape), np.nan)
-        observed = np.empty_like(mean[:, 0])
-        for t, minute in enumerate(futures.minutes.tolist()):
-            self._observe_until(minute, pending)
-            observed[t] = self._observed
-            for h, corrector in enumerate(self._correctors):
-                mean[t, h, mask], variance[t, h, mask] = corrector.correct_forecast(
-                    sampled_mean[t, h, mask],
-                    sampled_variance[t, h, mask],
-                    futures.has_arrivals[t, h],
-                )
-        probability = overload.compute_probability(samples, mean, variance, self._groups.limits)
-        return Forecasts(futures.minutes, observed, mean, variance, probability, sampled_mean)
+    def _build_forecasts(self, samples: Samples, profile: np.ndarray) -> Forecasts:
+        """Combines `samples` with `profile`: `[2, T, H, columns]` moments from `earlier_days`."""
+        minutes, mask, limits = samples.futures.minutes, self._is_forecast, self._groups.limits
+        observed = self._observed.get_values(minutes)[..., :-1]
+        moments = np.full((*profile.shape[:3], *mask.shape), np.nan)
+        moments[..., mask] = profile + 0 * observed[:, None, mask]
+        sampled_mean, probability = moments[0].copy(), np.empty(moments.shape[1:4])
+        count = len(self._sampled_min)
+        near, far = moments[:, :, :count], moments[:, :, count:]
+        if near.size:
+            copies = self._count_copies(samples)
+            blended = blending.blend_samples(
+                samples.measures, copies, (near[0], near[1]), self._sampled_min, _DISPERSIONS
+            )
+            sampled_mean[:, :count] = blended[0]
+            mean, variance = (values[..., mask] for values in blended)
+            regressors = [mean, observed[:, None, mask] - mean, profile[0, :, :count] - mean]
+            has_source = np.isfinite(copies.source_count).any(axis=2)[..., np.nonzero(mask)[0]]
+            near[..., mask] = self._corrector.correct_forecasts(
+                minutes, mean, variance, np.stack(regressors, axis=-1), has_source
+            )
+            probability[:, :count] = overload.compute_probability(
+                samples.measures, near[0], near[1], limits
+            )
+        if far.size:
+            # The recent minutes show which causes of an overload occur together.
+            recent = self._observed.get_values(minutes[:, None] - samples.futures.lags_min)
+            probability[:, count:] = overload.compute_probability(
+                recent[:, None, :, :, :-1], far[0], far[1], limits
+            )
+        return Forecasts(minutes, observed, moments[0], moments[1], probability, sampled_mean)
 
 
 def build_rows(

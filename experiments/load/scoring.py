@@ -9,8 +9,6 @@ from experiments.load import forecaster
 from hgrl_jax.forecasting import correction
 from hgrl_jax.load import overload
 
-# A forecast is an overload warning from this probability.
-WARNING_PROBABILITY = 0.5
 _SUMS = (
     *("count", "aircraft", "density", "persistence_aircraft", "persistence_density", "in_range"),
     *("overloads", "warnings", "hits", "persistence_warnings", "persistence_hits"),
@@ -54,7 +52,7 @@ class Scorecard:
         overloads, persisted = (
             overload.flag_overload(v, self._limits) for v in (outcomes, present)
         )
-        warnings = forecasts.probability >= WARNING_PROBABILITY
+        warnings = forecasts.probability >= overload.WARNING_PROBABILITY
         values = [
             mask,
             *(abs(v - outcomes)[..., m] for v in (forecasts.mean, present) for m in (0, 1)),
@@ -81,7 +79,7 @@ class Scorecard:
     def format_lines(self) -> list[str]:
         """Returns the scores as lines of a receipt."""
         lines = [
-            f"{row.Index:>2} min: mean error {row.aircraft:.2f} aircraft (persistence "
+            f"{row.Index:>3} min: mean error {row.aircraft:.2f} aircraft (persistence "
             f"{row.persistence_aircraft:.2f}), density {row.density:.2f} "
             f"({row.persistence_density:.2f}); {row.in_range:.0%} of {row.count:,} in range"
             for row in self.compute_scores().itertuples()

@@ -3,6 +3,7 @@
 python -m experiments.studies.opening_schemes --tracks=usa --sectors=usa --select='[KL][45]'
 """
 
+import datetime
 import itertools
 
 import numpy as np
@@ -14,7 +15,7 @@ from experiments.cli import flag_checks, runtime
 from experiments.load import ahead, forecaster, planner, schemes
 from experiments.load.settings import PlanSettings
 from hgrl_jax import units
-from hgrl_jax.forecasting import correction
+from hgrl_jax.forecasting import correction, earlier_days
 from hgrl_jax.load import overload
 
 # A typical sustained occupancy limit.
@@ -66,16 +67,11 @@ def score_scheme(scheme: schemes.Scheme, start_s: int, end_s: int) -> dict[str, 
 
 
 def correct_persistence(present: ahead.Risks, settings: PlanSettings) -> ahead.Risks:
-    """Returns the risks of the `present` load, after the forecasts' correction for `settings`."""
-    correctors = [correction.Corrector(horizon) for horizon in ahead.list_horizons(settings)]
-    minutes = (present.time_s // units.SECONDS_PER_MINUTE).tolist()
-    moments = []
-    for minute, load in zip(minutes, present.load, strict=True):
-        for corrector in correctors:
-            corrector.observe_minute(minute, load)
-        variance = load * correction.LOAD_DISPERSION
-        moments.append([c.correct_forecast(load, variance, True) for c in correctors])
-    mean, variance = np.moveaxis(np.array(moments), 2, 0)
+    """Returns the risks that `settings` need, from the past of the `present` load alone."""
+    dispersion = np.full(present.load.shape[1], correction.LOAD_DISPERSION)
+    model = earlier_days.ProfileForecaster(ahead.list_horizons(settings), dispersion, datetime.UTC)
+    minutes = present.time_s // units.SECONDS_PER_MINUTE
+    mean, variance = model.forecast_minutes(minutes, present.load, np.ones(len(minutes), bool))
     probability = correction.compute_exceedance(mean, variance, 1.0).mean(axis=1)
     return ahead.Risks(present.time_s, probability, mean[:, 0])
 

@@ -1,111 +1,128 @@
 """Corrects forecasts causally, from how earlier ones turned out. Needs no JAX.
 
-Each column, such as one measure of one sector, has its own online ridge regression. It
-predicts the forecast's error from the trailing mean of the observations, and from the
-differences of the present and trailing observations from the forecast.
+Each horizon of each column, such as one measure of one sector, has its own ridge regression of
+the forecast's error. It is refitted once in each block of minutes, to a finite window of earlier
+blocks. So a replay of that window restores it exactly, which a recursive estimate would not allow.
 """
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import special
 
-from hgrl_jax.forecasting.horizons import MAX_HORIZON_MIN
+from hgrl_jax.forecasting import series
 
 # The typical ratio of variance to mean of a sector's load.
 LOAD_DISPERSION = 0.15
-_TRAILING_MIN = 30.0
-_MEMORY_MIN = 360.0
-# The weight of the prior, in minutes of evidence, for the coefficients and the variance.
-_PRIOR_MIN, _VARIANCE_PRIOR_MIN = 120.0, 30.0
-_STARTUP_MIN = 20.0
+# Errors are correlated, so only the forecasts at multiples of this are learned from. A plan makes
+# no others, and still gets the probabilities of a forecast that is made every minute.
+LEARNING_STRIDE_MIN = 5
+BLOCK_COUNT, REGRESSOR_COUNT = 24, 3
+
+# The weight of the prior in minutes of evidence, for each root of a minute of the horizon.
+_PRIOR_MIN = 300.0
+# That of the variance's prior, and the extra variance until forecasts have been verified.
+_VARIANCE_PRIOR_MIN, _STARTUP_VARIANCE = 80.0, 0.5
+_MAX_VARIANCE_RATIO = 9
 # In standard deviations. Errors have heavier tails than a normal distribution, whose 1.64
 # covered 87% on the development sectors.
 _RANGE_RADIUS = 1.8
 _EPSILON = 1e-9
-_LEARNING_STRIDE_MIN = 5
 
 
-def get_learning_stride_min(horizon_min: int) -> int:
-    """Returns the interval between the forecasts from which the correction learns.
-
-    Errors at a long `horizon_min` are correlated, so few are needed. A plan makes only those,
-    and still gets the probabilities of a forecast that is made every minute.
-    """
-    return 1 if horizon_min < _LEARNING_STRIDE_MIN else _LEARNING_STRIDE_MIN
+def iter_blocks(minutes: np.ndarray, block_min: int) -> Iterator[tuple[int, slice]]:
+    """Yields `minute // block_min` and the slice of each such block of ascending `minutes`."""
+    blocks, starts = np.unique(minutes // block_min, return_index=True)
+    bounds = [*starts.tolist(), len(minutes)]
+    return zip(blocks.tolist(), map(slice, bounds[:-1], bounds[1:], strict=True), strict=True)
 
 
 class Corrector:
-    """Corrects the forecasts of `G` non-negative quantities at one horizon.
+    """Corrects the forecasts of `C` non-negative quantities at `[H]` `horizons_min`.
 
-    Args:
-        horizon_min: the horizon.
-        dispersion: the ratio of variance to mean of traffic that the samples omit; 1 for an
-            aircraft count. It broadcasts against `[G]`.
+    It learns from the last `BLOCK_COUNT` blocks of `block_min` minutes, with weights that fall
+    linearly with age. `column_count` is `C`.
     """
 
-    def __init__(self, horizon_min: int, dispersion: np.ndarray | float = LOAD_DISPERSION) -> None:
-        self._horizon_min, self._dispersion = horizon_min, dispersion
-        self._stride_min = get_learning_stride_min(horizon_min)
-        self._minute: int | None = None
-        self._pending: dict[int, tuple[np.ndarray, ...]] = {}
+    def __init__(self, horizons_min: Sequence[int], column_count: int, block_min: int) -> None:
+        self._horizons_min, self._block_min = np.array(horizons_min), block_min
+        shape, size = (len(horizons_min), column_count), REGRESSOR_COUNT + 1
+        capacity = (max(horizons_min, default=0) + 2 * block_min) // LEARNING_STRIDE_MIN
+        self._observed = series.Series((column_count,), 2 * block_min)
+        self._forecasts = series.Series((*shape, size + 1), capacity)
+        # For each block: the products of the regressors and the error, the count, the variance.
+        self._sums = np.zeros((BLOCK_COUNT, *shape, size**2 + 2))
+        self._block: int | None = None
 
-    def correct_forecast(
-        self, mean: np.ndarray, variance: np.ndarray, has_arrivals: bool
+    def observe_minutes(self, minutes: np.ndarray, observed: np.ndarray) -> None:
+        """Adds `[T, C]` `observed`, NaN if unobserved, at the next ascending `minutes`."""
+        self._observed.append_chunk(minutes, observed)
+
+    def correct_forecasts(
+        self,
+        minutes: np.ndarray,
+        mean: np.ndarray,
+        variance: np.ndarray,
+        regressors: np.ndarray,
+        is_typical: np.ndarray | bool = True,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the corrected `[G]` moments of a forecast in the latest `observe_minute`.
-
-        They are NaN where that minute is unobserved.
+        """Returns the corrected moments of forecasts. No observation after a minute affects it.
 
         Args:
-            mean: `[G]` the mean of the sampled futures.
-            variance: `[G]` their variance.
-            has_arrivals: whether the samples include aircraft that are not yet tracked.
+            minutes: `[T]` ascending minutes of the latest `observe_minutes`.
+            mean: `[T, H, C]` the forecasts.
+            variance: `[T, H, C]` the expected variance of their errors.
+            regressors: `[T, H, C, REGRESSOR_COUNT]` values that may predict the errors.
+            is_typical: `[T, H, C]` whether a forecast is to be learned from.
         """
-        minute, observed = self._minute or 0, self._observed
-        trailing = self._trailing[0] / np.maximum(self._trailing[1], _EPSILON)
-        if not has_arrivals:
-            # Untracked aircraft are assumed to keep the quantity at its trailing mean.
-            deficit = np.maximum(trailing - mean, 0)
-            mean, variance = mean + deficit, variance + self._dispersion * deficit
-        regressors = np.stack([trailing, observed - mean, trailing - mean], axis=-1)
-        count, squared_error, predicted_error = self._errors
-        # Scaling the penalty by each regressor's mean square makes it free of units.
-        penalty = np.einsum("gii->gi", self._gram) / np.maximum(count, 1)[:, None]
-        penalty = _PRIOR_MIN * np.sqrt(self._horizon_min) * penalty + _EPSILON
-        gram = self._gram + penalty[..., None] * np.eye(3)
-        coefficients = np.linalg.solve(gram, self._moments[..., None])[..., 0]
-        corrected = np.maximum(mean + np.sum(coefficients * regressors, axis=-1), 0)
-        variance = variance + self._dispersion * np.maximum(corrected - mean, 0)
-        if has_arrivals and minute % self._stride_min == 0:
-            self._pending[minute + self._horizon_min] = regressors, mean, corrected, variance
-        ratio = (squared_error + _EPSILON) / (predicted_error + _EPSILON)
-        weight = count / (count + _VARIANCE_PRIOR_MIN)
-        variance = variance * (1 + weight * (np.minimum(ratio, 9) - 1))
-        # Until forecasts have been verified, little is known of the recording's traffic.
-        startup = self._horizon_min / MAX_HORIZON_MIN * trailing * np.exp(-count / _STARTUP_MIN)
-        return corrected, variance + self._dispersion * startup
+        is_learned = minutes % LEARNING_STRIDE_MIN == 0
+        moments = np.stack([np.where(is_typical, mean, np.nan), variance], axis=-1)
+        values = np.concatenate([regressors[is_learned], moments[is_learned]], axis=-1)
+        if len(values):
+            self._forecasts.append_chunk(minutes[is_learned], values)
+        mean, variance = mean.copy(), variance.copy()
+        for block, rows in iter_blocks(minutes, self._block_min):
+            if block != self._block:
+                self._fit_regressions(block)
+            mean[rows] += np.einsum("thck,hck->thc", regressors[rows], self._coefficients)
+            variance[rows] *= self._ratio
+        return np.maximum(mean, 0), variance
 
-    def observe_minute(self, minute: int, observed: np.ndarray) -> None:
-        """Scores the forecast of `[G]` `observed`, NaN if unobserved, in the next `minute`."""
-        self._observed = observed
-        if self._minute is None:
-            self._minute, size = minute, len(observed)
-            self._trailing, self._errors = np.zeros((2, size)), np.zeros((3, size))
-            self._gram, self._moments = np.zeros((size, 3, 3)), np.zeros((size, 3))
-        elapsed_min, self._minute = minute - self._minute, minute
-        self._trailing *= np.exp(-elapsed_min / _TRAILING_MIN)
-        self._trailing += np.where(np.isnan(observed), 0, [observed, np.ones_like(observed)])
-        for statistic in (self._gram, self._moments, self._errors):
-            statistic *= np.exp(-elapsed_min / _MEMORY_MIN)
-        if minute in self._pending:
-            regressors, mean, corrected, variance = self._pending[minute]
-            mask = np.isfinite(observed + corrected)
-            regressors, weight = regressors[mask], self._stride_min
-            self._gram[mask] += weight * regressors[:, :, None] * regressors[:, None]
-            self._moments[mask] += weight * regressors * (observed - mean)[mask, None]
-            self._errors += weight * np.where(
-                mask, [mask, (observed - corrected) ** 2, variance], 0
-            )
-        self._pending = {due: values for due, values in self._pending.items() if due > minute}
+    def _fit_regressions(self, block: int) -> None:
+        """Fits the coefficients and the variance ratio to the blocks before `block`."""
+        first = block if self._block is None else max(self._block, block - BLOCK_COUNT)
+        for finished in range(first, block):
+            self._sums[finished % BLOCK_COUNT] = self._sum_block(finished)
+        self._block, size = block, REGRESSOR_COUNT
+        ages = (block - 1 - np.arange(BLOCK_COUNT)) % BLOCK_COUNT
+        sums = np.tensordot(LEARNING_STRIDE_MIN * (1 - ages / BLOCK_COUNT), self._sums, 1)
+        count, variance = sums[..., -2], sums[..., -1]
+        products = sums[..., :-2].reshape(*count.shape, size + 1, size + 1)
+        gram, moments = products[..., :size, :size], products[..., :size, size:]
+        scale = np.sqrt(self._horizons_min)[:, None]
+        # The penalty is free of units, and a regressor that has been small gets no large weight.
+        squares = np.einsum("hcii->hci", products) / np.maximum(count, 1)[..., None]
+        squares = np.maximum(squares[..., :size], squares[..., size:])
+        penalty = _PRIOR_MIN * scale[..., None] * squares + _EPSILON
+        coefficients = np.linalg.solve(gram + penalty[..., None] * np.eye(size), moments)
+        self._coefficients = coefficients[..., 0]
+        # The penalised error approximates that of a forecast that the fit has not seen.
+        error = products[..., size, size] - np.sum(coefficients * moments, axis=(-2, -1))
+        ratio = np.clip((error + _EPSILON) / (variance + _EPSILON), 0, _MAX_VARIANCE_RATIO)
+        startup = _STARTUP_VARIANCE * np.exp(-count / _VARIANCE_PRIOR_MIN)
+        self._ratio = 1 + count / (count + _VARIANCE_PRIOR_MIN) * (ratio - 1) + startup
+
+    def _sum_block(self, block: int) -> np.ndarray:
+        """Returns a row of `_sums`, from the forecasts whose outcomes are in `block`."""
+        offsets_min = np.arange(0, self._block_min, LEARNING_STRIDE_MIN)[:, None]
+        due = block * self._block_min + offsets_min + self._horizons_min % LEARNING_STRIDE_MIN
+        values = self._forecasts.get_values(due - self._horizons_min, np.arange(due.shape[1]))
+        values[..., REGRESSOR_COUNT] = self._observed.get_values(due) - values[..., REGRESSOR_COUNT]
+        mask = np.isfinite(values.sum(axis=-1))
+        values[~mask] = 0
+        products = np.moveaxis(values[..., :-1], 0, -1) @ np.moveaxis(values[..., :-1], 0, -2)
+        totals = mask.sum(axis=0), values[..., -1].sum(axis=0)
+        return np.dstack([products.reshape(*mask.shape[1:], -1), *totals])
 
 
 def compute_exceedance(

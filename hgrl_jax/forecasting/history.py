@@ -1,6 +1,7 @@
 """Aircraft states at whole minutes, indexed by flight and minute. Needs no JAX."""
 
 import dataclasses
+import functools
 import re
 import zlib
 from collections.abc import Iterable
@@ -18,6 +19,10 @@ ALTITUDE, SPEED, RATE = 6, 7, 8
 STATE_SIZE = 12
 
 _FLIGHT_BITS = 36
+# The largest offset of `History.find_rows`.
+MAX_OFFSET_MIN = 40
+# The number of a flight of an address or callsign depends on when the recording started.
+_NUMBERED_FLIGHT = re.compile(r"(~?[0-9a-f]{6}|[A-Z]{3}\d[A-Z\d]{0,3})#\d+")
 _OPERATOR = re.compile(r"[A-Z]{3}(?=\d)")
 
 
@@ -30,7 +35,8 @@ def compute_local_axes(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarra
 
 
 def _hash_flight(flight: str) -> int:
-    encoded = flight.encode()
+    match = _NUMBERED_FLIGHT.fullmatch(flight)
+    encoded = (match[1] if match else flight).encode()
     return (zlib.crc32(encoded) << 4 ^ zlib.crc32(encoded[::-1])) % 2**_FLIGHT_BITS
 
 
@@ -46,7 +52,10 @@ def _hash_column(values: Iterable[Any], hash_value: Any) -> np.ndarray:
 
 
 def hash_flights(flights: Iterable[str]) -> np.ndarray:
-    """Returns the hash by which `History` identifies each of `flights`, a state table's column."""
+    """Returns the hash by which `History` identifies each of `flights`, a state table's column.
+
+    Successive flights of one aircraft share a hash, so it is distinct only within a minute.
+    """
     return _hash_column(flights, _hash_flight)
 
 
@@ -115,6 +124,20 @@ class History:
 
     def find_rows(self, rows: np.ndarray, offsets_min: np.ndarray) -> np.ndarray:
         """Returns the row of the same flight `offsets_min` after each of `rows`, or -1."""
-        keys = self.keys[rows] + (np.asarray(offsets_min, np.int64) << _FLIGHT_BITS)
-        found = np.minimum(np.searchsorted(self.keys, keys), len(self) - 1)
-        return np.where(self.keys[found] == keys, found, -1)
+        if np.abs(offsets_min).max(initial=0) > MAX_OFFSET_MIN:
+            raise ValueError(f"offsets_min must be within {MAX_OFFSET_MIN} of 0.")
+        slots, timeline = self._timeline
+        return timeline.take(slots[rows] + offsets_min)
+
+    @functools.cached_property
+    def _timeline(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's index in an array of rows by flight and minute, and that array, -1 in gaps."""
+        minutes, flights = self.get_minutes(), self.get_flights()
+        keys = flights << (63 - _FLIGHT_BITS) | (minutes - minutes.min())
+        order = np.argsort(keys)
+        keys, slots = keys[order], np.empty(len(self), np.int64)
+        steps = np.diff(keys, prepend=keys[0] - MAX_OFFSET_MIN)
+        slots[order] = np.minimum(steps, MAX_OFFSET_MIN + 1).cumsum()
+        timeline = np.full(slots.max() + MAX_OFFSET_MIN + 1, -1)
+        timeline[slots] = np.arange(len(self))
+        return slots, timeline

@@ -14,7 +14,7 @@ DAY_MIN = 24 * 60
 _DAYS_PER_WEEK, _SATURDAY = 7, 5
 # The weights of the same weekday, and of a working day for a weekend day or the reverse.
 _SAME_WEEKDAY_WEIGHT, _OTHER_KIND_WEIGHT = 3.0, 0.25
-_MEMORY_DAYS = 21.0
+_MEMORY_DAYS, _MIN_LIKE_COUNT = 21.0, 3
 # A line of zone.tab: the degrees and minutes of a zone's principal city, and the zone's name.
 _ZONE_LINE = re.compile(r"^\w\w\t([+-])(\d\d)(\d\d)\d*([+-])(\d{3})(\d\d)\d*\t(\S+)", re.MULTILINE)
 
@@ -45,9 +45,12 @@ def compute_lags_min(minute: int, ages_days: np.ndarray, zone: datetime.tzinfo) 
 def weigh_days(weekday: int, ages_days: np.ndarray) -> np.ndarray:
     """Returns the prior weights of the days `ages_days` before a `weekday`, 0 for Monday.
 
-    Recent days and like weekdays weigh most. No weight is 0, so unlike days serve if no other does.
+    Recent days weigh most, and so do like weekdays if there are several: a single one is noisy,
+    and may be a holiday. No weight is 0.
     """
     weekdays = (weekday - ages_days) % _DAYS_PER_WEEK
-    weights = np.where((weekdays >= _SATURDAY) == (weekday >= _SATURDAY), 1, _OTHER_KIND_WEIGHT)
+    is_like = (weekdays >= _SATURDAY) == (weekday >= _SATURDAY)
+    weights = np.where(is_like, 1, _OTHER_KIND_WEIGHT)
     weights[weekdays == weekday] = _SAME_WEEKDAY_WEIGHT
-    return weights * np.exp(-ages_days / _MEMORY_DAYS)
+    contrast = np.clip((is_like.sum() - 1) / (_MIN_LIKE_COUNT - 1), 0, 1)
+    return weights**contrast * np.exp(-ages_days / _MEMORY_DAYS)

@@ -1,8 +1,8 @@
 """Samples the future traffic of a recording, without reference to any sector.
 
-Each sample has two parts. The network predicts the aircraft that are tracked now. Those
-that are not yet tracked are copied from a recent minute: at horizon `h`, the aircraft of
-that minute that had not been tracked `h` minutes before it.
+Each sample has two parts. The network predicts the aircraft that are tracked now. Those that are
+not yet tracked replay the recent past: a sample has one lag, and copies the path of each aircraft
+that was not tracked that long ago.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,9 +16,9 @@ from hgrl_jax.forecasting import horizons, precedents, predictors
 from hgrl_jax.forecasting.history import History
 from hgrl_jax.forecasting.predictors import SAMPLE_COUNT
 
-ARRIVAL_WINDOW_MIN = 96
-# The approximate limits on the aircraft states and the minutes in one `Futures`.
-_MAX_CHUNK_ROWS, _MAX_CHUNK_MINUTES = 4096, 64
+MAX_LAG_MIN = horizons.MAX_HORIZON_MIN + 2 * SAMPLE_COUNT - 1
+# The limit on the minutes in one `Futures`, and the approximate one on its aircraft-horizons.
+_MAX_BATCH_MINUTES, _MAX_BATCH_SIZE = 256, 32_768
 
 
 class Futures(NamedTuple):
@@ -26,22 +26,35 @@ class Futures(NamedTuple):
 
     Attributes:
         minutes: `[T]` the minutes since 1970 at which the forecasts are made.
-        has_arrivals: `[T, H]` whether the recording was long enough to sample the aircraft
-            that are not yet tracked.
+        horizons_min: `[H]`; at 0, every sample has the present states.
+        lags_min: `[T, SAMPLE_COUNT]` the age of each sample's copies. Beyond that horizon it has
+            none, which happens only near the start of a recording.
         scenario: `[P]` each state's flat index into `[T, H, SAMPLE_COUNT]`.
         points: `[P, 8]` latitude, longitude, altitude (ft), ground speed (kt), true track
             (degrees), and 0 or 1 for each condition of `density.CHANGE_LIMITS`.
-        flight: `[P]` the `history.hash_flights` of a tracked aircraft, and -1 for any other.
+        flight: `[P]` the `history.hash_flights` of a tracked aircraft, and -1 for a copy.
+        path: `[P]` identifies an aircraft, tracked or copied, across the horizons of a sample.
     """
 
     minutes: np.ndarray
-    has_arrivals: np.ndarray
+    horizons_min: np.ndarray
+    lags_min: np.ndarray
     scenario: np.ndarray
     points: np.ndarray
     flight: np.ndarray
+    path: np.ndarray
 
 
-def _decode_states(states: np.ndarray) -> np.ndarray:
+class _Sources(NamedTuple):
+    """`N` recent states near the regions; `is_new` is `[N, H]` untracked one horizon earlier."""
+
+    minutes: np.ndarray
+    flights: np.ndarray
+    points: np.ndarray
+    is_new: np.ndarray
+
+
+def decode_states(states: np.ndarray) -> np.ndarray:
     """Returns the `[N, 8]` points of encoded `states`."""
     (x, y, z), (dx, dy, dz) = states[:, histories.POSITION].T, states[:, histories.DIRECTION].T
     angles = np.arctan2(
@@ -58,94 +71,123 @@ class FutureSampler:
 
     Args:
         predictor: predicts the tracked aircraft.
-        horizons_min: `[H]` whole minutes.
+        horizons_min: `[H]` ascending whole minutes, from 0 to `horizons.MAX_HORIZON_MIN`.
         regions: `[G, 3]` latitude, longitude and radius (NM) of circles. Aircraft that
             cannot reach one are skipped, which changes no sample inside a circle.
+
+    Attributes:
+        history: the states that a forecast in the latest chunk may read.
     """
 
     def __init__(
         self, predictor: predictors.Predictor, horizons_min: Sequence[int], regions: np.ndarray
     ) -> None:
-        horizons.check_horizons(horizons_min)
         self._predictor, self._horizons_min = predictor, np.array(horizons_min, int)
         self._centres = histories.compute_local_axes(regions[:, 0], regions[:, 1])[0]
         self._radii_nm = regions[:, 2]
-        self._history = History.concatenate([])
-        self._arrivals: dict[int, list[np.ndarray | None]] = {}
+        self.history = History.concatenate([])
+        no_rows, is_new = np.zeros(0, np.int64), np.zeros((0, len(horizons_min)), bool)
+        self._sources = _Sources(no_rows, no_rows, np.zeros((0, 8), np.float32), is_new)
+        self._sources_end = -np.inf
 
     def append_states(self, states: History) -> None:
         """Adds `states`, which follow all earlier ones, and discards unneeded history."""
-        history = self._history
+        history = self.history
         if len(history):
             last_minute = int(history.get_minutes(-1))
             (start, _), _ = precedents.compute_search_periods(history, last_minute)
-            start = min(start, last_minute - ARRIVAL_WINDOW_MIN) - precedents.MAX_HORIZON_MIN
+            start = min(start, last_minute - MAX_LAG_MIN) - horizons.MAX_HORIZON_MIN
             history = history.take(slice(history.find_first_row(start), None))
-            self._arrivals = {
-                minute: points
-                for minute, points in self._arrivals.items()
-                if minute > last_minute - ARRIVAL_WINDOW_MIN
-            }
-        self._history = History.concatenate([history, states])
+        self.history = History.concatenate([history, states])
 
     def iter_futures(self, minutes: np.ndarray) -> Iterator[Futures]:
         """Yields the futures at ascending `minutes` of the latest chunk, in bounded batches."""
-        starts, ends = self._history.find_first_row(np.stack([minutes, minutes + 1]))
-        cost = np.maximum(ends - starts, _MAX_CHUNK_ROWS // _MAX_CHUNK_MINUTES)
-        boundaries = np.flatnonzero(np.diff((np.cumsum(cost) - cost) // _MAX_CHUNK_ROWS)) + 1
+        starts, ends = self.history.find_first_row(np.stack([minutes, minutes + 1]))
+        sizes = (ends - starts) * max(len(self._horizons_min), 4)
+        sizes = np.maximum(sizes, _MAX_BATCH_SIZE // _MAX_BATCH_MINUTES)
+        boundaries = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // _MAX_BATCH_SIZE)) + 1
         for index in np.split(np.arange(len(minutes)), boundaries) if len(minutes) else []:
-            rows = np.concatenate([np.arange(starts[i], ends[i]) for i in index])
+            rows, _ = _expand_ranges(starts[index], ends[index])
             yield self._sample_minutes(minutes[index], rows)
 
     def _sample_minutes(self, minutes: np.ndarray, rows: np.ndarray) -> Futures:
         shape = len(minutes), len(self._horizons_min), SAMPLE_COUNT
-        scenarios = np.arange(np.prod(shape)).reshape(shape)
-        has_arrivals = np.zeros(shape[:2], bool)
-        arrivals = [np.zeros((0, 8), np.float32)] * scenarios.size
-        for t, minute in enumerate(minutes.tolist()):
-            window = map(self._find_arrivals, range(minute, minute - ARRIVAL_WINDOW_MIN, -1))
-            for h, candidates in enumerate(zip(*window, strict=True)):
-                if sources := [points for points in candidates if points is not None]:
-                    has_arrivals[t, h] = True
-                    for s, scenario in enumerate(scenarios[t, h].tolist()):
-                        arrivals[scenario] = sources[s * len(sources) // SAMPLE_COUNT]
-        segment_ids = [np.repeat(scenarios.ravel(), list(map(len, arrivals)))]
-        flights = [np.full(len(segment_ids[0]), -1)]
-        speed_kt = self._history.states[rows, histories.SPEED]
-        rows = rows[
-            self._flag_near(rows, predictors.compute_reach_nm(speed_kt, self._horizons_min.max()))
-        ]
-        if len(rows):
-            points, is_tracked = self._predictor(self._history, rows, self._horizons_min)
-            minute_index = np.searchsorted(minutes, self._history.get_minutes(rows))
-            segment_ids.append(scenarios[minute_index][is_tracked])
-            arrivals.append(points.reshape(-1, 8).compress(is_tracked.ravel(), axis=0))
-            flights.append(self._history.get_flights(rows).repeat(is_tracked.sum(axis=(1, 2))))
-        fields = map(np.concatenate, (segment_ids, arrivals, flights))
-        return Futures(minutes, has_arrivals, *fields)
+        scenarios, lags_min = np.arange(np.prod(shape)).reshape(shape), self._select_lags(minutes)
+        self._advance_sources(minutes[0] - MAX_LAG_MIN, minutes[-1] + 1)
+        sources = self._sources
+        parts = [(rows[:0], sources.points[:0], sources.flights[:0])]
+        for h, horizon_min in enumerate(self._horizons_min.tolist()):
+            new_rows = np.flatnonzero(sources.is_new[:, h])
+            copied = minutes[:, None] - lags_min + horizon_min
+            bounds = np.searchsorted(sources.minutes[new_rows], [copied, copied + 1])
+            ends = np.where(lags_min >= horizon_min, bounds[1], bounds[0])
+            index, segment_ids = _expand_ranges(bounds[0].ravel(), ends.ravel())
+            index, scenario = new_rows[index], scenarios[:, h].ravel()
+            parts.append(
+                (scenario[segment_ids], sources.points.take(index, axis=0), ~sources.flights[index])
+            )
+        if max_min := self._horizons_min.max(initial=0):
+            speed_kt = self.history.states[rows, histories.SPEED]
+            rows = rows[self._flag_near(rows, predictors.compute_reach_nm(speed_kt, max_min))]
+            parts += self._predict_rows(rows, minutes, scenarios) if len(rows) else []
+        scenario, points, path = map(np.concatenate, zip(*parts, strict=True))
+        flight = np.maximum(path, -1)
+        return Futures(minutes, self._horizons_min, lags_min, scenario, points, flight, path)
+
+    def _predict_rows(self, rows: np.ndarray, minutes: np.ndarray, scenarios: np.ndarray) -> list:
+        """Returns parts of the scenario, points and path of the tracked aircraft at `rows`."""
+        is_future, flights = self._horizons_min > 0, self.history.get_flights(rows)
+        scenarios = scenarios[np.searchsorted(minutes, self.history.get_minutes(rows))]
+        points, is_tracked = self._predictor(self.history, rows, self._horizons_min[is_future])
+        points = points.reshape(-1, 8).compress(is_tracked.ravel(), axis=0)
+        path = flights.repeat(is_tracked.sum(axis=(1, 2)))
+        parts = [(scenarios[:, is_future][is_tracked], points, path)]
+        if not is_future[0]:
+            present = decode_states(self.history.states[rows]).repeat(SAMPLE_COUNT, axis=0)
+            parts.append((scenarios[:, 0].ravel(), present, flights.repeat(SAMPLE_COUNT)))
+        return parts
+
+    def _select_lags(self, minutes: np.ndarray) -> np.ndarray:
+        """Returns `Futures.lags_min`, spread over the minutes with aircraft, which are no gaps.
+
+        They span the longest horizon if there are enough of them, and are 0 if there is none.
+        """
+        lags_min = np.arange(MAX_LAG_MIN, 0, -1)
+        origins = minutes[:, None] - lags_min
+        starts, ends = self.history.find_first_row(np.stack([origins, origins + 1]))
+        is_valid = ends > starts
+        is_valid &= (lags_min >= horizons.MAX_HORIZON_MIN) | (is_valid.cumsum(1) <= SAMPLE_COUNT)
+        counts = is_valid.sum(axis=1, keepdims=True)
+        order = np.argsort(~is_valid, axis=1, kind="stable")
+        index = np.take_along_axis(order, np.arange(SAMPLE_COUNT) * counts // SAMPLE_COUNT, axis=1)
+        return lags_min[index] * (counts > 0)
 
     def _flag_near(self, rows: np.ndarray, margin_nm: np.ndarray | float) -> np.ndarray:
         """Flags the `rows` that are within `margin_nm` of a region."""
-        up = self._history.states[rows, histories.POSITION].astype(float)
+        up = self.history.states[rows, histories.POSITION].astype(float)
         cosine = up @ self._centres.T / np.linalg.norm(up, axis=1, keepdims=True)
         distance_nm = histories.EARTH_RADIUS_NM * np.arccos(np.clip(cosine, -1, 1))
         return np.min(distance_nm - self._radii_nm, axis=1) <= 1.02 * margin_nm + 1
 
-    def _find_arrivals(self, minute: int) -> list[np.ndarray | None]:
-        """Returns for each horizon the points at `minute` that were untracked that long before.
+    def _advance_sources(self, start: int, end: int) -> None:
+        """Moves `_sources` forward to the minutes from `start` to `end`, excluded."""
+        bounds = np.array([max(start, self._sources_end), end], np.int64)
+        rows = np.arange(*self.history.find_first_row(bounds))
+        rows, self._sources_end = rows[self._flag_near(rows, 0.0)], end
+        kept = slice(np.searchsorted(self._sources.minutes, start), None)
+        parts = [[field[kept] for field in self._sources]]
+        if len(rows):
+            is_new = self.history.find_rows(rows[:, None], -self._horizons_min) < 0
+            mask = is_new.any(axis=1)
+            new = self.history.take(rows[mask])
+            points = decode_states(new.states).astype(np.float32)
+            parts.append([new.get_minutes(), new.get_flights(), points, is_new[mask]])
+        self._sources = _Sources._make(map(np.concatenate, zip(*parts, strict=True)))
 
-        An entry is None if either minute has no aircraft, since it may be a gap.
-        """
-        if minute not in self._arrivals:
-            history, minutes = self._history, minute - np.append(0, self._horizons_min)
-            starts, ends = history.find_first_row(np.stack([minutes, minutes + 1]))
-            rows = np.arange(starts[0], ends[0])
-            rows = rows[self._flag_near(rows, 0.0)]
-            points = _decode_states(history.states[rows])
-            is_new = history.find_rows(rows, -self._horizons_min[:, None]) < 0
-            is_known = (ends > starts)[1:] & (ends[0] > starts[0])
-            self._arrivals[minute] = [
-                points[mask] if known else None
-                for mask, known in zip(is_new, is_known, strict=True)
-            ]
-        return self._arrivals[minute]
+
+def _expand_ranges(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the integers from each of `starts` to its one of `ends`, and their range's index."""
+    counts = ends - starts
+    segment_ids = np.arange(len(counts)).repeat(counts)
+    offsets = ends - counts.cumsum()
+    return np.arange(len(segment_ids)) + offsets[segment_ids], segment_ids

@@ -20,6 +20,8 @@ CAUSES = {
     "hourly_capacity": HOURLY,
 }
 HOUR_MIN = 60
+# A forecast is an overload warning from this probability.
+WARNING_PROBABILITY = 0.5
 # The FAA's legacy Monitor Alert Parameter (JO 7210.3Y, 17-8-2), for transits of 3 to 11 minutes.
 MONITOR_ALERT_COUNTS = (5, 7, 8, 10, 12, 13, 15, 17, 18)
 

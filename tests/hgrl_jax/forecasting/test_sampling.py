@@ -28,7 +28,7 @@ def test_samples_add_the_flights_that_are_not_yet_tracked():
     sampler = sampling.FutureSampler(predictors.predict_dead_reckoning, [15], REGIONS)
     sampler.append_states(History.from_table(routes.make_route_states(range(0, 120, 5))))
     (futures,) = sampler.iter_futures(routes.START_MINUTE + np.array([14, 100]))
-    assert futures.has_arrivals.tolist() == [[False], [True]]
+    assert (futures.lags_min >= 15).all(axis=1).tolist() == [False, True]
     # Three and nine flights are airborne, and three depart in any 15 minutes.
     expected = np.repeat([3, 9 + 3], predictors.SAMPLE_COUNT)
     np.testing.assert_array_equal(np.bincount(futures.scenario), expected)
@@ -49,23 +49,49 @@ def test_history_of_a_long_stream_is_bounded(monkeypatch):
     assert max(lengths) <= 4 * (routes.DURATION_MIN + 1)
 
 
-def run_corrector(observed, mean, variance):
-    corrector = correction.Corrector(5, dispersion=1.0)
-    results = []
-    for minute, value in enumerate(observed):
-        corrector.observe_minute(minute, np.array([value]))
-        results.append(corrector.correct_forecast(np.array([mean]), np.array([variance]), True))
-    return np.array(results)[..., 0].T
+def test_each_sample_copies_whole_paths():
+    sampler = sampling.FutureSampler(predictors.predict_dead_reckoning, [9, 10], REGIONS)
+    sampler.append_states(History.from_table(routes.make_route_states(range(0, 150, 7))))
+    (futures,) = sampler.iter_futures(routes.START_MINUTE + np.array([140]))
+    horizon, sample = np.divmod(futures.scenario, predictors.SAMPLE_COUNT)
+    points = {}
+    for index in np.flatnonzero(futures.flight < 0):
+        points[horizon[index], sample[index], futures.path[index]] = futures.points[index, :2]
+    steps_deg = [np.abs(points[1, s, p] - v).sum() for (h, s, p), v in points.items() if h == 0]
+    assert len(steps_deg) > predictors.SAMPLE_COUNT
+    np.testing.assert_allclose(steps_deg, routes.STEP_DEG, rtol=0.01)
 
 
-def test_corrector_learns_a_bias_and_the_error_variance_through_gaps():
-    observed = np.random.default_rng(0).normal(10, 2, 1500)
+def test_rows_are_linked_within_a_flight_and_never_across_flights():
+    history = History.from_table(routes.make_route_states([0, 3, 50]))
+    history = history.take(np.flatnonzero(np.arange(len(history)) % 7))
+    rows, offsets_min = np.arange(len(history)), np.arange(-40, 41)
+    keys = list(zip(history.get_flights().tolist(), history.get_minutes().tolist(), strict=True))
+    index = {key: row for row, key in enumerate(keys)}
+    expected = [[index.get((f, m + offset), -1) for offset in offsets_min] for f, m in keys]
+    np.testing.assert_array_equal(history.find_rows(rows[:, None], offsets_min), expected)
+
+
+def run_corrector(observed, first_minute=0):
+    corrector, minutes = correction.Corrector([5], 1, 20), first_minute + np.arange(len(observed))
+    corrector.observe_minutes(minutes, observed[:, None])
+    ones = np.ones((len(observed), 1, 1))
+    moments = corrector.correct_forecasts(
+        minutes, 8 * ones, ones, ones[..., None] * [[[[8, 0, 0]]]]
+    )
+    return np.array(moments)[..., 0, 0]
+
+
+def test_corrector_learns_from_a_finite_window_through_gaps():
+    observed = np.random.default_rng(0).normal(10, 0.1, 1500)
     observed[::7] = np.nan
-    mean, variance = run_corrector(observed, 8.0, 1.0)
-    np.testing.assert_array_equal(np.isnan(mean), np.isnan(observed))
-    assert mean[1] == pytest.approx(8, abs=0.6)
-    assert np.nanmean(mean[-300:]) == pytest.approx(10, abs=0.7)
-    assert np.nanmean(variance[-300:]) == pytest.approx(4, rel=0.3)
+    mean, variance = run_corrector(observed)
+    # The window holds 250 * 6 / 7 minutes of evidence, against a prior of 300 * sqrt(5).
+    evidence = 250 * 6 / 7
+    assert mean[0] == 8
+    assert mean[-1] == pytest.approx(8 + 2 * evidence / (evidence + 300 * 5**0.5), abs=0.03)
+    assert 2 < variance[-1] < 4
+    np.testing.assert_allclose(run_corrector(observed[900:], 900)[:, -1], [mean[-1], variance[-1]])
 
 
 def test_count_range_and_exceedance_match_hand_values():
@@ -76,9 +102,9 @@ def test_count_range_and_exceedance_match_hand_values():
     np.testing.assert_allclose(probability, [np.exp(-2), 0, 1], atol=1e-6)
 
 
-@pytest.mark.parametrize("values", ["", "0", "31", "2.5", "soon", "2,,5", [], [-1], [2.5]])
+@pytest.mark.parametrize("values", ["", "0", "361", "2.5", "soon", "2,,5", [], [-1], [2.5]])
 def test_invalid_horizons_are_rejected(values):
-    with pytest.raises(errors.InputError, match="whole minutes from 1 to 30"):
+    with pytest.raises(errors.InputError, match="whole minutes from 1 to 360"):
         horizons.parse_horizons(values)
 
 
