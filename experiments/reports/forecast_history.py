@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from experiments.load import forecaster, scoring
+from experiments.load import forecaster
 from experiments.reports import formats
 from hgrl_jax.forecasting import correction
 from hgrl_jax.load import overload
 
 # Overloaded minutes that are at most this far apart belong to one overload.
 MAX_SPACING_MIN = 5
-WARNING_PERCENT = round(100 * scoring.WARNING_PROBABILITY)
+WARNING_PERCENT = round(100 * overload.WARNING_PROBABILITY)
 UNKNOWN = -1
 
 
