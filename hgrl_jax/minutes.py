@@ -15,6 +15,8 @@ Padded = dict[str, Any]
 
 _PAIRS_PER_BATCH = 2**19
 _MIN_SLOTS = 32
+# `iter_batches` gives every table with at least this many minutes the same shapes.
+MAX_BATCH_SIZE = _PAIRS_PER_BATCH // _MIN_SLOTS**2
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,6 +18,8 @@ def get_config(variant: str = "") -> ml_collections.ConfigDict:
     config.simulation.days = 9
     config.data.minute_means = True
     config.split = "days"
+    # Like the paper's models, `hgrl` reads only the snapshots, so it needs the longer training.
+    config.hgrl.update(forecast=False, steps=500, members=4)
     if variant != "full":
         base.set_graph_models(config, max_epochs=MAX_EPOCHS)
     if variant == "parameters":

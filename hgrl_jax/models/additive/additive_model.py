@@ -78,7 +78,10 @@ class Inputs:
             yield inputs.graphs, np.arange(len(block))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+# The lower optimisation level compiles in two thirds of the time, and runs as fast on a CPU.
+@functools.partial(
+    jax.jit, static_argnums=(0, 1), compiler_options={"xla_backend_optimization_level": 1}
+)
 def _build_graphs(max_degree: int, without: tuple, padded: minutes.Padded) -> padding.PaddedGraphs:
     graphs = features.build_graphs(padded, max_degree, without)
     return graph_classifier.clear_invalid_entries(graphs)
@@ -254,7 +257,13 @@ def _predict_values(
 def _inspect_pools(
     config: configs.AdditiveConfig, state: base.State, minute: minutes.Minutes
 ) -> list[base.Pool]:
-    inputs = encode(config, minute)
+    # Empty minutes fill a batch, whose shape a run has already compiled.
+    padding_count = minutes.MAX_BATCH_SIZE - 1
+    table = minute.filter_rows(np.zeros(minute.counts[0], bool)).take(
+        np.zeros(1 + padding_count, int)
+    )
+    counts = np.pad(minute.counts, (0, padding_count))
+    inputs = encode(config, dataclasses.replace(table, counts=counts, rows=minute.rows))
     state = _select_heads(state, inputs)
     module = build_network(config, state)
     return graph_classifier.compute_pools(module, state, inputs.graphs, inputs.is_node)

@@ -68,6 +68,15 @@ def test_saturated_outputs_give_the_weights_of_dynamic_density():
     np.testing.assert_allclose(actual, [1 + 2.40 + 2.94, 0], atol=1e-5)
 
 
+def test_forecast_logits_give_the_expected_share():
+    terms = np.array([[0.5, 0.25, 0, 0.5, 0, 0, 0, 0, 0.125], [0] * 9], np.float32)
+    outputs = np.pad(node_targets.compute_forecast_logits(terms), ((0, 0), (0, 3)))
+    expected = 0.5 + 0.25 * 2.40 + 0.5 * 2.94 + 0.125 * 2.11
+    # The pseudo-counts move a few hundredths to the conditions that no sample meets.
+    actual = node_targets.compute_expected_density(outputs)
+    np.testing.assert_allclose(actual, [expected, 0], atol=0.08)
+
+
 def test_ordered_logits_equal_differences_of_the_logistic_cdf():
     value, cuts = np.array([-3.0, 4.5, 20.0]), np.array([2.0, 5.0, 9.0])
     cdf = stats.logistic.cdf([-np.inf, *cuts, np.inf], value[:, None], 1.5)
@@ -98,7 +107,7 @@ def test_the_summary_counts_only_the_aircraft_inside(state):
     table = dataclasses.replace(TABLE, rows=rows)
     inputs = additive_model.encode(CONFIG, table)
     actual, _ = additive_model._predict_outputs(CONFIG, state, inputs, np.arange(len(table)))
-    np.testing.assert_array_equal(actual[:, 0, 1], table.inside().counts)
+    np.testing.assert_array_equal(actual[:, 0, 0, 1], table.inside().counts)
 
 
 def test_prediction_in_blocks_equals_prediction_on_the_whole_table(inputs, state, monkeypatch):
@@ -115,7 +124,7 @@ def test_members_learn_a_climb_effect_beyond_the_count(inputs, state):
     actual, _ = additive_model._predict_outputs(CONFIG, state, inputs, steady)
     climbing = TABLE.sum_by_minute(TABLE.rows["vertical_rate_fpm"] > 0)
     np.testing.assert_allclose(PROXY[steady], (TABLE.counts + 2.94 * climbing)[steady])
-    slopes = np.linalg.lstsq(np.c_[TABLE.counts, climbing][steady], actual[..., 0])[0]
+    slopes = np.linalg.lstsq(np.c_[TABLE.counts, climbing][steady], actual[:, :, 0, 0])[0]
     # In each member, a climb increases an aircraft's contribution.
     assert np.all(slopes[1] > 1)
 
@@ -142,7 +151,7 @@ def test_a_member_on_a_graphs_tuple_gives_the_training_paths_logits(inputs, stat
             nodes=features.compute_sender_features(padded),
         )
         edges = features.compute_edge_features(graph.edges, graph.nodes[graph.senders])
-        nodes = features.compute_node_features(padded, ["instructions"])
+        nodes = features.compute_node_features(padded, ["instructions", "forecast"])
         graph = hgrl_jax.look_ahead_graph(
             minutes.get_aircraft(padded), CONFIG.max_degree, nodes=nodes
         )
