@@ -115,6 +115,7 @@ def _build_sections(
             "retains the aircraft with the highest scores, and learns new edges among them. "
             "Darker edges have larger weights."
         )
+        yield figures.describe_pools(pools, minute)
         yield figures.plot_pools(pools, minute, data)
     yield page.Heading("What was read")
     yield page.Verbatim(data.receipt)
@@ -154,7 +155,8 @@ def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
         *_describe_saved_model(scores, trials[0].name),
     ]
     title = f"Air traffic complexity: {data.traffic} traffic, {data.labels} labels"
-    parts = [*summary, *_build_sections(results, scores, sector_scores, data, model)]
+    parts = [*summary, score_tables.describe_cuts(data, folds)]
+    parts += _build_sections(results, scores, sector_scores, data, model)
     if data.recordings:
         summary.append(score_tables.build_sector_table(sector_scores))
     outputs.write_report(directory, title, parts, summary)

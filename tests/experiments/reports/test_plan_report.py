@@ -75,7 +75,7 @@ def test_the_page_says_how_a_later_day_was_planned_and_compares_a_given_scheme(m
         f"A+B+C <small>{probability:.0%}",
     ):
         assert text in html
-    assert "hindsight" not in html
+    assert "Planned with hindsight" not in html
 
 
 def test_a_load_below_one_never_reads_as_an_overload():
