@@ -12,12 +12,13 @@ SEPARATOR = "; "
 _MAX_PAIRS = 5
 # A forecast condition is a reason from this probability.
 _LIKELY = 0.5
+_LIKELY_CONFLICT = "likely in conflict in 2 min"
 # The phrase for each kind of reason, and the `columns.EXPECTED_TERMS` of which any gives it.
 _FORECAST_REASONS = {
     "likely to turn": ["expected_track_change"],
     "likely to change speed": ["expected_speed_change"],
     "likely to change level": ["expected_altitude_change"],
-    "likely in conflict in 2 min": [n for n in columns.EXPECTED_TERMS if "conflict" in n],
+    _LIKELY_CONFLICT: [name for name in columns.EXPECTED_TERMS if "conflict" in name],
 }
 
 
@@ -90,7 +91,10 @@ def explain_drivers(
         if is_driver[ends].any() or (pairs.conflicting[index] and len(minute_lines) < _MAX_PAIRS):
             minute_lines.append(_describe_pair(pairs, index, labels))
             is_named[ends] = True
-    forecast_reasons = _flag_forecast_reasons(table)
+    if forecast_reasons := _flag_forecast_reasons(table):
+        # The line of a pair already says more.
+        conflicts = pairs.take(pairs.conflicting)
+        forecast_reasons[_LIKELY_CONFLICT][np.append(conflicts.first, conflicts.second)] = False
     for row in drivers.tolist():
         names[minute_of_row[row]].append(labels[row])
         phrases = _describe_manoeuvres(table.rows, row)

@@ -181,11 +181,11 @@ def _predict_outputs(
     member_count, input_count, _ = state["variables"]["params"]["shares"]["kernel"].shape
     head_count = 1 + inputs.has_prior
     summaries = np.zeros((len(index), member_count, head_count, 2 + input_count), np.float32)
-    shares, start = [], 0
+    shares, start, is_short = [], 0, len(inputs.table) <= _BLOCK_SIZE
     for graphs, block in inputs.iter_blocks(index):
         block_shares = np.zeros((len(graphs.nodes[0]), head_count))
         for positions, (summary, node_shares) in inference.iter_outputs(
-            module, state["variables"], graphs, block, "compute_outputs"
+            module, state["variables"], graphs, block, "compute_outputs", is_short=is_short
         ):
             summaries[start + positions] = summary
             mask = np.arange(node_shares.shape[-1]) < graphs.counts[block[positions], None]
