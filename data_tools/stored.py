@@ -1,7 +1,9 @@
 """Writes snapshot and state tables incrementally, and reads them back."""
 
 import contextlib
+import itertools
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -13,7 +15,7 @@ from data_tools.config import DataConfig
 from data_tools.io import sources
 from data_tools.readers import prefetch, tables, times, trajectories, values
 from data_tools.receipt import format_names
-from data_tools.snapshots import interpolation, sector_table, state_table
+from data_tools.snapshots import interpolation, sector_table, state_table, stitching
 from hgrl_jax import columns, errors
 
 _SNAPSHOT_SIGNATURE = {"x_nm", "inside", "sector"}
@@ -81,28 +83,43 @@ class SavedTable:
         self._is_sorted = True
         last_time: list[pd.Series] = []
         first_rows: list[pd.DataFrame] = []
-        for table in self._iter_batches():
-            time = pd.concat([*last_time, table["time"]])
-            self._is_sorted &= time.is_monotonic_increasing
-            last_time = [time[-1:]]
+        extents: dict[int, stitching.Extent] = {}
+        is_each_sorted = True
+        for index, table in self._iter_batches():
+            is_sorted = pd.concat([*last_time, table["time"]]).is_monotonic_increasing
+            self._is_sorted &= is_sorted
+            is_each_sorted &= (
+                is_sorted if index in extents else table["time"].is_monotonic_increasing
+            )
+            last_time = [table["time"][-1:]]
             if "sector" in table:
                 first_rows = [_select_first_rows(pd.concat([*first_rows, table]))]
+            else:
+                extents[index] = stitching.measure_extent(table, extents.get(index))
+        # The indices of the files in time order, if they are consecutive state tables.
+        self._order = sorted(extents, key=lambda index: extents[index].first_s)
+        if not (is_each_sorted and stitching.are_consecutive([extents[i] for i in self._order])):
+            self._order = []
         if not last_time:
             raise errors.InputError("The saved table has no rows; regenerate it.")
         self.first_rows = first_rows[0].set_index("sector") if first_rows else pd.DataFrame()
 
     def iter_tables(self) -> Iterator[pd.DataFrame]:
-        """Yields whole minutes in time order. A table that is not sorted is loaded at once."""
-        pending: list[pd.DataFrame] = []
-        for table in self._iter_batches():
-            pending.append(table)
-            if self._is_sorted and len(table) >= tables.BATCH_ROWS // 8:
-                rows = pd.concat(pending)
-                is_last = rows["time"] == rows["time"].iloc[-1]
-                pending = [rows[is_last]]
-                if not is_last.all():
-                    yield _fill_entries(_sort_rows(rows[~is_last]))
-        yield _fill_entries(_sort_rows(pd.concat(pending)))
+        """Yields whole minutes in time order. A table that is not sorted is loaded at once.
+
+        Consecutive state tables are joined as `stitching` describes.
+        """
+        batches: Iterable[tuple[int, pd.DataFrame]] = self._iter_batches()
+        if len(self._order) < 2:
+            yield from _iter_minutes((table for _, table in batches), self._is_sorted)
+            return
+        if self._order != sorted(self._order):
+            batches = sorted(batches, key=lambda batch: self._order.index(batch[0]))
+        stitcher = stitching.Stitcher()
+        for _, part in itertools.groupby(batches, operator.itemgetter(0)):
+            stitcher.start_part()
+            chunks = _iter_minutes((table for _, table in part), is_sorted=True)
+            yield from filter(len, map(stitcher.join_chunk, chunks))
 
     def check_sectors(self, sectors: Sequence[volumes.Sector]) -> None:
         """Raises `InputError` unless the snapshot table was built with each of `sectors`."""
@@ -118,15 +135,30 @@ class SavedTable:
                 "sectors and unions, or pass the tracks or a state table."
             )
 
-    def _iter_batches(self) -> Iterator[pd.DataFrame]:
+    def _iter_batches(self) -> Iterator[tuple[int, pd.DataFrame]]:
+        """Yields the index of a file with each batch of its rows."""
         if isinstance(self._tracks, pd.DataFrame):
             if len(self._tracks):
-                yield _parse_table(self._tracks.reset_index(drop=True), self._config)
+                yield 0, _parse_table(self._tracks.reset_index(drop=True), self._config)
             return
-        for source in sources.find_sources(self._tracks):
+        for index, source in enumerate(sources.find_sources(self._tracks)):
             with source.annotate_errors():
                 for frame in filter(len, tables.iter_batches(source, self._config)):
-                    yield _parse_table(frame, self._config)
+                    yield index, _parse_table(frame, self._config)
+
+
+def _iter_minutes(batches: Iterable[pd.DataFrame], is_sorted: bool) -> Iterator[pd.DataFrame]:
+    """Yields `batches` as whole minutes in time order; all at once unless `is_sorted`."""
+    pending: list[pd.DataFrame] = []
+    for table in batches:
+        pending.append(table)
+        if is_sorted and len(table) >= tables.BATCH_ROWS // 8:
+            rows = pd.concat(pending)
+            is_last = rows["time"] == rows["time"].iloc[-1]
+            pending = [rows[is_last]]
+            if not is_last.all():
+                yield _fill_entries(_sort_rows(rows[~is_last]))
+    yield _fill_entries(_sort_rows(pd.concat(pending)))
 
 
 def _parse_table(frame: pd.DataFrame, config: DataConfig) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from typing import Any
 import pandas as pd
 
 from data_tools import config as data_config
-from data_tools import pipeline, receipt
+from data_tools import receipt
 from experiments.cli import flag_checks
 from experiments.commands import rate as rate_command
 from experiments.load import settings as plan_settings
@@ -72,6 +72,7 @@ def forecast(
     model: Path | None = None,
     *,
     horizons: Sequence[int] | int | str = forecast_horizons.DEFAULT_HORIZONS_MIN,
+    history: pd.DataFrame | Path = "",
     overload: Sequence[str] | str = plan_settings.OVERLOAD,
     **data_options: Any,
 ) -> pd.DataFrame:
@@ -81,7 +82,8 @@ def forecast(
         tracks: reports or a state table, or a value of `--tracks`.
         sectors: parsed GeoJSON, or a value of `--sectors`.
         model: the `forecaster.npz` of a `--config=pretrain` run; by default the shipped one.
-        horizons: minutes ahead, each from 1 to 30.
+        horizons: minutes ahead, each from 1 to 360.
+        history: earlier reports or states, or a value of `--history`.
         overload: the criteria of an overload: `load`, `limits` or both.
         **data_options: other flags of the command, such as `units="si"`.
 
@@ -93,7 +95,8 @@ def forecast(
         session = forecast_command.Session(
             config, model or weights.PRETRAINED, horizons_min, _format_option(overload)
         )
-        state_tables = pipeline.iter_state_tables(config, session.receipt, frame)
+        earlier = history if isinstance(history, pd.DataFrame) else os.fspath(history)
+        state_tables = session.open_tracks(earlier, frame)
         rows = pd.concat(session.iter_rows(state_tables), ignore_index=True)
     return _attach_receipt(rows, session.receipt)
 

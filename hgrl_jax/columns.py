@@ -5,6 +5,8 @@ minute with no aircraft keeps one row whose `flight` is empty, whose `inside` is
 false and whose aircraft columns are null. Needs no JAX.
 """
 
+import re
+
 # The proxy label is dynamic density this long after the snapshot.
 HORIZON_S = 120
 # An aircraft outside the sector is inbound if `entry_s` is below this.
@@ -82,3 +84,5 @@ AIRCRAFT = (
     *BOUNDARY,
     *INSTRUCTIONS,
 )
+# A later flight of an address or a callsign. Its number depends on when the recording started.
+NUMBERED_FLIGHT = re.compile(r"(~?[0-9a-f]{6}|[A-Z]{3}\d[A-Z\d]{0,3})#(\d+)")

@@ -1,14 +1,14 @@
 """The implementation of `python -m experiments.forecast` and `api.forecast`."""
 
 import functools
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 
 import pandas as pd
 
 from data_tools.config import DataConfig
 from data_tools.receipt import Receipt
 from experiments.commands import driver
-from experiments.load import airspace, forecaster, scoring, settings, sources
+from experiments.load import airspace, earlier, forecaster, scoring, settings, sources
 from hgrl_jax.io import atomic
 lazy from experiments.reports import forecast_report
 
@@ -36,6 +36,14 @@ class Session:
         self._forecaster = forecaster.Forecaster(self._groups, predictor, horizons_min)
         self._scorecard = scoring.Scorecard(self._groups.limits, horizons_min)
 
+    def open_tracks(
+        self, history: pd.DataFrame | str = "", frame: pd.DataFrame | None = None, wait_s: int = 0
+    ) -> Iterator[pd.DataFrame]:
+        """Returns the input of `iter_rows`; see `earlier.open_tracks` for the arguments."""
+        return earlier.open_tracks(
+            self._forecaster, self._config, history, self.receipt, frame, wait_s
+        )
+
     def iter_rows(
         self, state_tables: Iterable[pd.DataFrame], *, keep_for_report: bool = False
     ) -> Generator[pd.DataFrame]:
@@ -49,9 +57,12 @@ class Session:
                         self._report.add_forecasts(forecasts)
                     yield forecaster.build_rows(forecasts, names, self._horizons_min)
         finally:
-            self.receipt.notes["Skill"] = self._scorecard.format_lines()
-            observer.update_receipt(self.receipt)
-            self._forecaster.note_training_overlap(self.receipt, self._model_path)
+            self._update_receipt()
+
+    def _update_receipt(self) -> None:
+        self.receipt.notes["Skill"] = self._scorecard.format_lines()
+        self._forecaster.observer.update_receipt(self.receipt)
+        self._forecaster.note_training_overlap(self.receipt, self._model_path)
 
     @functools.cached_property
     def _report(self) -> forecast_report.Report:
@@ -59,14 +70,20 @@ class Session:
 
     def render_report(self) -> str:
         """Returns the HTML page of the forecasts that `iter_rows` kept; "" without any."""
+        self._update_receipt()
         return self._report.render_page(self._scorecard, self.receipt)
 
 
 def run_command(
-    session: Session, config: DataConfig, output_path: str, report_path: str, wait_s: int
+    session: Session,
+    config: DataConfig,
+    output_path: str,
+    report_path: str,
+    wait_s: int,
+    history: str = "",
 ) -> None:
-    """Runs `session` on `config.tracks`, and writes `output_path` and `report_path`, if set."""
-    state_tables = sources.iter_state_tables(config, session.receipt, wait_s=wait_s)
+    """Runs `session` on `config.tracks` after `history`, and writes each path that is set."""
+    state_tables = session.open_tracks(history, wait_s=wait_s)
     rows = session.iter_rows(state_tables, keep_for_report=bool(report_path))
     driver.write_outputs(
         config, rows, session.receipt, output_path, report_path, session.render_report

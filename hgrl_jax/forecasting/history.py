@@ -21,8 +21,6 @@ STATE_SIZE = 12
 _FLIGHT_BITS = 36
 # The largest offset of `History.find_rows`.
 MAX_OFFSET_MIN = 40
-# The number of a flight of an address or callsign depends on when the recording started.
-_NUMBERED_FLIGHT = re.compile(r"(~?[0-9a-f]{6}|[A-Z]{3}\d[A-Z\d]{0,3})#\d+")
 _OPERATOR = re.compile(r"[A-Z]{3}(?=\d)")
 
 
@@ -35,7 +33,7 @@ def compute_local_axes(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarra
 
 
 def _hash_flight(flight: str) -> int:
-    match = _NUMBERED_FLIGHT.fullmatch(flight)
+    match = columns.NUMBERED_FLIGHT.fullmatch(flight)
     encoded = (match[1] if match else flight).encode()
     return (zlib.crc32(encoded) << 4 ^ zlib.crc32(encoded[::-1])) % 2**_FLIGHT_BITS
 
