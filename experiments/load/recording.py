@@ -58,7 +58,7 @@ class Recording:
 
     Attributes:
         time_s: `[T]` sorted minutes, in Unix seconds.
-        has_data: `[T]` whether the minute has any new position.
+        has_data: `[T]` whether the minute has a live track or an observed sector.
         is_observed: `[T, S]` the coverage of each sector.
         traffic: with one scenario for each minute.
         flight: `[R]` the flight of each row of `traffic`, hashed as in `passages`.
@@ -166,11 +166,12 @@ class Observer:
         rows, sector_index = traffic.membership.nonzero()
         np.add.at(counts, (traffic.scenario[rows], sector_index), 1)
         self._peak_counts = np.maximum(self._peak_counts, counts.max(axis=0))
+        is_observed = self._coverage.flag_observed(states).to_numpy()
         codes, flight_names = pd.factorize(states["flight"])
         return Recording(
             time_s,
-            states["has_data"].to_numpy()[first_rows],
-            self._coverage.flag_observed(states).to_numpy(),
+            states["has_data"].to_numpy()[first_rows] | is_observed.any(axis=1),
+            is_observed,
             traffic,
             pd.util.hash_array(flight_names.to_numpy(object))[codes[is_aircraft][point_index]],
             self._crossings.find_passages(states),
@@ -198,7 +199,7 @@ class Observer:
 def join_recordings(chunks: Iterable[Recording], receipt: Receipt) -> Recording:
     """Returns consecutive `chunks` as one recording, updating `receipt`.
 
-    It omits each run of more than `_MAX_GAP_MINUTES` minutes without any new position.
+    It omits each run of more than `_MAX_GAP_MINUTES` minutes without `has_data`.
     """
     recording = concatenate_recordings(list(chunks))
     has_data = recording.has_data
