@@ -1,19 +1,16 @@
 """Plans one scheme for a coming day, from scenarios: earlier days, or filed trajectories."""
 
-import bisect
 import dataclasses
 import datetime
-import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from data_tools.readers import times
 from data_tools.receipt import Receipt, format_names
+from experiments.load import budget, schemes, variations
 from experiments.load import recording as recordings
-from experiments.load import schemes, variations
 from experiments.load.airspace import Airspace, Groups
 from experiments.load.recording import Recording
 from experiments.load.settings import PlanSettings
@@ -26,8 +23,6 @@ MAX_DAYS = 28
 DAY_SHIFTS_MIN = np.round(30 * special.ndtri(np.arange(0.5, 15) / 15)).astype(int).tolist()
 # The draws of filed trajectories, and the standard deviation of a departure from its filed time.
 FILED_DRAW_COUNT, DEPARTURE_ERROR_MIN = 32, 15.0
-# The default limit on position-hours, relative to those of hindsight on the typical days.
-BUDGET_RATIO = 1.08
 
 _MINUTE_S = units.SECONDS_PER_MINUTE
 # Covers the shifts, and the hour over which entries are counted.
@@ -37,8 +32,6 @@ _TYPICAL_DAY_COUNT = 3
 _ERROR_SCALE = 0.1
 # A day with less of the median day's traffic is light, as a holiday is.
 _LIGHT_RATIO = 0.7
-# Below the first, the objective would merge sectors that are certain to be overloaded.
-_OVERLOAD_COSTS = (0.5 * 2 ** (np.arange(128) / 12)).tolist()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,41 +61,16 @@ class Day:
     ) -> list[schemes.Interval]:
         """Returns the intervals of least expected cost in `time_s`, minutes of the day.
 
-        If `settings.overload_cost` is 0, the highest cost within the budget of position-hours is
-        used, and noted in `receipt`. Ranking overload first would split at any risk.
+        If `settings.overload_cost` is 0, it is fitted, and noted in `receipt`. Ranking overload
+        first would split at any risk.
         """
-        outlook = schemes.measure_outlook(
-            time_s, self.iter_scenarios(), airspace, settings.period_min
+        scenarios = self.iter_scenarios()
+        outlook = schemes.measure_outlook(time_s, scenarios, airspace, settings.period_min)
+        if settings.overload_cost:
+            return budget.optimize_at_cost(outlook, airspace, settings, settings.overload_cost)
+        return budget.optimize_within_budget(
+            time_s, outlook, self.typical, airspace, settings, receipt
         )
-
-        @functools.cache
-        def optimize_for(cost: float) -> list[schemes.Interval]:
-            scaled = outlook._replace(
-                overload_minutes=cost * outlook.overload_minutes,
-                uncovered_minutes=_OVERLOAD_COSTS[-1] * outlook.uncovered_minutes,
-            )
-            unit_cost = dataclasses.replace(settings, overload_cost=1)
-            return schemes.optimize_intervals(scaled, airspace, unit_cost)
-
-        cost: float = settings.overload_cost
-        if not cost:
-            typical_min = self._count_typical_positions(time_s, outlook, airspace, settings).sum()
-            index = bisect.bisect(
-                _OVERLOAD_COSTS,
-                BUDGET_RATIO * typical_min,
-                lo=1,
-                key=lambda cost: _count_positions(optimize_for(cost), time_s).sum(),
-            )
-            cost = _OVERLOAD_COSTS[index - 1]
-            receipt.add_note(
-                "Budget",
-                f"hindsight needs {typical_min / 60:,.1f} position-hours on typical traffic; "
-                f"{BUDGET_RATIO - 1:.0%} more allows an overload_cost of {cost:.3g}",
-            )
-            receipt.add_note(
-                "Budget", "a higher --overload_cost opens more positions for less risk"
-            )
-        return optimize_for(cost)
 
     def evaluate_intervals(
         self,
@@ -152,29 +120,6 @@ class Day:
         return schemes.Scheme(
             rows, scheme.members[unshifted], average_values(share * mean_load), no_times_s
         )
-
-    def _count_typical_positions(
-        self,
-        time_s: np.ndarray,
-        outlook: schemes.Outlook,
-        airspace: Airspace,
-        settings: PlanSettings,
-    ) -> np.ndarray:
-        """Returns the mean positions at each of `time_s` in the hindsight schemes of `typical`.
-
-        They split unobserved sectors only where no scenario of `outlook` covers them.
-        """
-        counts, weights = [], []
-        for recording, weight, *_ in self.typical:
-            scenarios = [schemes.Scenario(recording)]
-            own = schemes.measure_outlook(time_s, scenarios, airspace, settings.period_min)
-            own = own._replace(uncovered_minutes=outlook.uncovered_minutes)
-            counts.append(
-                _count_positions(schemes.optimize_intervals(own, airspace, settings), time_s)
-            )
-            coverage = pd.Series(recording.is_observed.mean(axis=1), recording.time_s)
-            weights.append(weight * (coverage.reindex(time_s, fill_value=0).to_numpy() + 1e-6))
-        return np.average(counts, axis=0, weights=weights)
 
 
 def build_day(
@@ -295,9 +240,3 @@ def _flag_light_days(counts: np.ndarray, has_data: np.ndarray, weights: np.ndarr
     ratios = np.divide(counts.sum(axis=1), expected, out=np.ones(len(counts)), where=expected > 0)
     is_light = ratios < _LIGHT_RATIO * np.quantile(ratios, 0.5, method="higher")
     return is_light & ~is_light[np.argsort(weights)[-2:]].all()
-
-
-def _count_positions(intervals: Sequence[schemes.Interval], time_s: np.ndarray) -> np.ndarray:
-    """Returns the number of positions at each of `time_s`, which `intervals` cover."""
-    index = np.searchsorted([item.end_s for item in intervals], time_s, side="right")
-    return np.array([len(item.groups) for item in intervals])[index]

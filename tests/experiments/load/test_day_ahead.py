@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import zoneinfo
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from data_tools import pipeline
 from data_tools.config import DataConfig
 from data_tools.receipt import Receipt
 from experiments import api
-from experiments.load import day_ahead, schemes, variations
+from experiments.load import budget, day_ahead, schemes, variations
 from experiments.load import recording as recordings
 from experiments.load.settings import PlanSettings
 from experiments.studies import day_ahead as study
@@ -121,28 +122,45 @@ def test_earlier_days_are_ranked(plan, growth_by_day, target, expected):
     assert get_weekdays(day_ahead.build_day(chunks, date, ZURICH, 1, Receipt())) == expected
 
 
-def test_the_day_itself_and_later_ones_change_nothing():
+def test_the_day_itself_changes_nothing():
     tracks = planning.make_tracks()
-    later = tracks[::2].assign(timestamp=tracks["timestamp"] + pd.Timedelta(hours=24))
-    rows = api.plan(tracks, planning.SECTORS, date=FRIDAY)
-    pd.testing.assert_frame_equal(
-        api.plan(pd.concat([tracks, later]), planning.SECTORS, date="2024-03-15"), rows
+    later = tracks.assign(timestamp=tracks["timestamp"] + pd.Timedelta(hours=24))
+    rows, other_rows = (
+        api.plan(pd.concat([tracks, later[:end]]), planning.SECTORS, date=date)
+        for end, date in [(None, FRIDAY), (500, "2024-03-15")]
     )
-    assert (rows["start"].dt.date == FRIDAY).all()
+    pd.testing.assert_frame_equal(rows, other_rows)
     assert "from 1 earlier day: Thu 2024-03-14" in rows.attrs["receipt"]
 
 
-def test_the_default_cost_keeps_to_the_budget_and_a_higher_one_lowers_the_risk(plan):
+def test_the_default_cost_halves_the_overload_of_hindsight_even_beyond_the_budget(plan):
     tracks = planning.make_tracks().assign(simulated=True)
-    default, cautious = (
-        schemes.summarise_scheme(
-            planning.make_plan(tracks, date=FRIDAY, overload_cost=cost).scheme.rows
-        )
-        for cost in (0, 100)
+    given = planning.make_plan(tracks, date=FRIDAY, scheme=plan.scheme.rows)
+    cautious = planning.make_plan(tracks, date=FRIDAY, overload_cost=1000)
+    hindsight, default, least = (
+        scheme.rows["overload_minutes"].sum()
+        for scheme in (given.scheme, given.optimum, cautious.scheme)
     )
-    budget_h = day_ahead.BUDGET_RATIO * schemes.summarise_scheme(plan.scheme.rows)["position_hours"]
-    assert 100 / 60 < default["position_hours"] <= budget_h < cautious["position_hours"]
-    assert cautious["overload_minutes"] < default["overload_minutes"]
+    assert least <= default <= (hindsight + least) / 2 < hindsight
+    assert "exceeded" in str(given.receipt)
+
+
+def test_the_default_cost_uses_the_budget(plan):
+    time_s, airspace = plan.recording.time_s, plan.airspace
+    typical = [schemes.Scenario(plan.recording)]
+    outlook = schemes.measure_outlook(
+        time_s, [schemes.Scenario(plan.recording, 1, [0], 0.1)], airspace, 5
+    )
+
+    def count_positions(ratio):
+        with mock.patch.object(budget, "BUDGET_RATIO", ratio):
+            intervals = budget.optimize_within_budget(
+                time_s, outlook, typical, airspace, plan.settings, Receipt()
+            )
+        return sum((end_s - start_s) * len(groups) for start_s, end_s, groups in intervals) / 3600
+
+    typical_h = schemes.summarise_scheme(plan.scheme.rows)["position_hours"]
+    assert count_positions(1) < count_positions(1.8) <= 1.8 * typical_h
 
 
 def test_filed_trajectories_are_perturbed(plan):
