@@ -17,7 +17,7 @@ from experiments.runner import (
     score_tables,
     settings,
 )
-from hgrl_jax import configs, errors, units
+from hgrl_jax import configs, errors, models, units
 from hgrl_jax.evaluation import metrics, splits
 
 # Maps a row title to a model name and its config.
@@ -79,9 +79,9 @@ def compare_variants(
     `get_folds(seed)` must return the same test minutes for every seed of `config`.
     """
     configs.check_range(config, "seeds", 1, 100)
-    results, names = {}, {_MODEL, *data_loading.select_model_names(config, data)}
+    results = {}
     for title, variant in variants.items():
-        if variant[0] not in names:
+        if models.get(variant[0]).needs_forecast and not data.minutes.has_forecast:
             continue
         cross_validation.log_progress(title)
         seeds = range(config.seed, config.seed + config.seeds)

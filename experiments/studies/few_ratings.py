@@ -21,7 +21,7 @@ from hgrl_jax.graphs import geometry
 # The rater's noise, as a fraction of the workload's standard deviation.
 _RELATIVE_NOISE = 0.25
 _NO_PRETRAINING_VARIANTS: dict[str, dict[str, Any]] = {
-    "hgrl, from nothing": {"without": "proxy"},
+    "hgrl, from nothing": {"without": "proxy", "forecast": False},
     "hgrl, untrained networks": {"learning_rate": 1e-12, "steps": 1},
 }
 

@@ -37,7 +37,7 @@ def read_metrics(directory):
 
 def test_default_run_writes_metrics_that_match_its_predictions(run_directory):
     scores = read_metrics(run_directory)["models"]
-    assert list(scores) == ["hgrl", "count", "dead_reckoning"]
+    assert list(scores) == ["hgrl", "count", "dead_reckoning", "pretrained"]
     rows = pd.read_csv(run_directory / "predictions.csv").query("model == 'hgrl'")
     assert rows["time"].is_unique
     assert rows["fold"].tolist() == np.repeat([1, 2, 3, 4, 5], 60).tolist()
