@@ -37,7 +37,7 @@ def main() -> None:
             "save the feed and pass it to --tracks."
         )
     outputs = options.out, options.capacity, options.report, options.calibrate
-    inputs = [config.tracks, config.sectors, options.model, options.scheme]
+    inputs = [config.tracks, config.sectors, options.model, options.scheme, options.history]
     if options.calibrate and not options.calibrate.lower().endswith((".geojson", ".json")):
         raise errors.InputError(f"--calibrate is {options.calibrate!r}; use a .geojson file.")
     if options.calibrate and (options.date or options.growth != 1):

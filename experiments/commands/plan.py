@@ -6,7 +6,7 @@ from data_tools import files
 from data_tools.airspace import export
 from data_tools.config import STREAM, DataConfig
 from experiments.commands import driver
-from experiments.load import capacity, planner, settings, sources
+from experiments.load import capacity, planner, settings
 lazy from experiments.load import live_plan
 lazy from experiments.reports import plan_report
 
@@ -50,5 +50,5 @@ def run_feed(
         plan = session.build_plan()
         return plan_report.render_page(plan) if plan else ""
 
-    rows = session.iter_rows(sources.iter_state_tables(config, session.receipt, wait_s=wait_s))
+    rows = session.iter_rows(session.open_feed(wait_s))
     driver.write_outputs(config, rows, session.receipt, output_path, report_path, render_page)

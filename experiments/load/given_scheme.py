@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime
-import os
 import re
 from typing import NamedTuple
 
@@ -184,14 +183,13 @@ class SchemeTable:
 
 
 def read_scheme(
-    source: pd.DataFrame | str | os.PathLike[str], config: DataConfig, airspace: airspaces.Airspace
+    source: pd.DataFrame | str, config: DataConfig, airspace: airspaces.Airspace
 ) -> SchemeTable:
     """Returns the scheme of `airspace` in `source`, a table or its path, read with `config`."""
     if isinstance(source, pd.DataFrame):
         name, frame = "scheme", source.reset_index(drop=True)
     else:
-        name = os.fspath(source)
-        frame = tables.read(name, config)
+        name, frame = source, tables.read(source, config)
     try:
         return _parse_table(name, frame, config, airspace)
     except errors.InputError as error:

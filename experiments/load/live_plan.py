@@ -1,6 +1,6 @@
 """Advises configurations on a live feed, in bounded memory."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ import pandas as pd
 from data_tools.config import DataConfig
 from data_tools.readers import times
 from data_tools.receipt import Receipt
-from experiments.load import ahead, airspace, forecaster, planner, sources
+from experiments.load import ahead, airspace, earlier, forecaster, planner, sources
 from experiments.load import recording as recordings
 from experiments.load.settings import PlanSettings
 from hgrl_jax import units
@@ -34,6 +34,11 @@ class LivePlanner:
         self._recording: recordings.Recording | None = None
         self._advice: list[ahead.Advice] = []
 
+    def open_feed(self, wait_s: int) -> Iterator[pd.DataFrame]:
+        """Returns the state tables of standard input, whose minutes close `wait_s` late."""
+        model, history = self._model.forecaster, self._settings.history
+        return earlier.open_tracks(model, self._config, history, self.receipt, wait_s=wait_s)
+
     def iter_rows(self, state_tables: Iterable[pd.DataFrame]) -> Generator[pd.DataFrame]:
         """Yields the advice that is due in each of `state_tables`, which may be no row."""
         observer = self._model.forecaster.observer
@@ -58,8 +63,8 @@ class LivePlanner:
     def _advance_window(self, chunk: recordings.Recording, advice: list[ahead.Advice]) -> None:
         """Appends `chunk` and its `advice`. They replace any minutes that a wrong clock skipped."""
         first_s, cutoff_s = chunk.time_s[0], chunk.time_s[-1] - WINDOW_S
-        if earlier := self._recording:
-            parts = [earlier.select_minutes(earlier.time_s < first_s), chunk]
+        if window := self._recording:
+            parts = [window.select_minutes(window.time_s < first_s), chunk]
             chunk = recordings.concatenate_recordings(parts)
         self._recording = chunk.select_minutes(chunk.time_s > cutoff_s)
         kept = [item for item in self._advice if item.interval.start_s - self._horizon_s < first_s]

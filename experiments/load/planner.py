@@ -14,7 +14,7 @@ from experiments.load import day_ahead, given_scheme, schemes, sources, variatio
 from experiments.load import recording as recordings
 from experiments.load.airspace import Airspace, Groups, read_airspace
 from experiments.load.settings import PlanSettings
-lazy from experiments.load import ahead, forecaster
+lazy from experiments.load import ahead, earlier, forecaster
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,10 +95,12 @@ def make_plan(
     table = None
     if settings.has_scheme:
         table = given_scheme.read_scheme(settings.scheme, config, airspace)
-    state_tables = sources.iter_state_tables(config, receipt, tracks)
     if settings.horizon_min:
         model = ahead.CandidateForecaster(
             airspace, settings, forecaster.load_predictor(settings.model)
+        )
+        state_tables = earlier.open_tracks(
+            model.forecaster, config, settings.history, receipt, tracks
         )
         observer, chunks, parts = model.forecaster.observer, [], []
         for chunk, part in map(model.forecast_chunk, state_tables):
@@ -109,7 +111,9 @@ def make_plan(
         model.forecaster.note_training_overlap(receipt, settings.model)
     else:
         observer = recordings.Observer(airspace.sectors)
-        chunks = list(map(observer.observe_states, state_tables))
+        chunks = list(
+            map(observer.observe_states, sources.iter_state_tables(config, receipt, tracks))
+        )
     observer.update_receipt(receipt)
     observer.check_entries(receipt)
     day = None
@@ -143,8 +147,9 @@ def _note_scheme(plan: Plan, scheme: schemes.Scheme) -> None:
     receipt.add_note("Scheme", _format_totals(scheme, bool(plan.day)))
     if plan.given:
         receipt.add_note("Optimum", _format_totals(plan.optimum, bool(plan.day)))
-    if len(plan.airspace.sectors) > 1 and (names := plan.unobserved_names):
-        receipt.add_note("Scheme", f"mostly unobserved: {format_names(names)}")
+    if hours := schemes.summarise_scheme(scheme.rows)["unobserved_hours"]:
         receipt.add_note(
-            "Scheme", "a sector is kept apart while unobserved, as a position; --select omits it"
+            "Scheme", f"rows of {hours:,.1f} more hours are unobserved, and count as no position"
         )
+    if len(plan.airspace.sectors) > 1 and (names := plan.unobserved_names):
+        receipt.add_note("Scheme", f"mostly unobserved: {format_names(names)}; --select omits them")

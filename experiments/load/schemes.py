@@ -24,6 +24,8 @@ MAX_GROUP_PERIODS = 50_000_000
 MAX_GAP_S = 5 * units.SECONDS_PER_MINUTE
 
 _MINUTE_S = units.SECONDS_PER_MINUTE
+# At the start of a recording, a sector is unobserved until traffic first reaches it.
+_MAX_LEAD_IN_S = 20 * _MINUTE_S
 _ELEMENTS_PER_BATCH = 2**20
 
 
@@ -180,11 +182,20 @@ def join_intervals(intervals: Iterable[Interval]) -> list[Interval]:
     return joined
 
 
+def flag_positions(rows: pd.DataFrame) -> pd.Series:
+    """Flags the `rows` of a scheme that have a load. The others are unobserved airspace."""
+    return rows.filter(["peak_load", "forecast_load"]).notna().any(axis=1)
+
+
 def summarise_scheme(rows: pd.DataFrame) -> dict[str, float]:
-    """Returns the totals of the `rows` of a scheme."""
-    intervals = rows.groupby(["start", "end"]).size().reset_index(name="positions")
+    """Returns the totals of the `rows` of a scheme. Unobserved airspace is no position."""
+    is_position, hours = flag_positions(rows), (rows["end"] - rows["start"]) / pd.Timedelta(hours=1)
+    intervals = (
+        is_position.groupby([rows["start"], rows["end"]]).sum().reset_index(name="positions")
+    )
     return {
-        "position_hours": (rows["end"] - rows["start"]).sum() / pd.Timedelta(hours=1),
+        "position_hours": hours[is_position].sum(),
+        "unobserved_hours": hours[~is_position].sum(),
         "max_positions": int(intervals["positions"].max()),
         "reconfigurations": int(intervals["start"].isin(intervals["end"]).sum()),
         "overload_minutes": round(rows["overload_minutes"].sum()),
@@ -220,7 +231,10 @@ def _flag_possible_overload(
     def flag_nearby(flags: np.ndarray) -> np.ndarray:
         return overload.sum_windows(recording.time_s, flags, MAX_GAP_S, MAX_GAP_S) > 0
 
-    is_covered = ~flag_nearby(recording.is_observed) @ groups.T.astype(np.float32) == 0
+    is_known = flag_nearby(recording.is_observed)
+    lead_in = recording.is_observed[recording.time_s < recording.time_s[0] + _MAX_LEAD_IN_S]
+    is_known[: len(lead_in)] |= lead_in.any(axis=0) & ~np.logical_or.accumulate(lead_in)
+    is_covered = ~is_known @ groups.T.astype(np.float32) == 0
     is_doubtful = ~statistics.is_observed & flag_nearby(statistics.is_overloaded)
     is_overloaded = statistics.is_overloaded | (is_doubtful & (groups.sum(axis=1) > 1))
     return is_overloaded, is_covered | is_overloaded

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import numbers
+import os
 from typing import Any
 
 from hgrl_jax import errors
@@ -22,6 +23,11 @@ def parse_criteria(overload: str) -> list[str]:
     return criteria
 
 
+def _is_set(source: object) -> bool:
+    """Returns whether `source` is a table or a path that is not empty."""
+    return not isinstance(source, str) or bool(source)
+
+
 @dataclasses.dataclass(frozen=True)
 class PlanSettings(objectives.Objective):
     """The objective of an opening scheme, its candidates and its timing.
@@ -31,6 +37,7 @@ class PlanSettings(objectives.Objective):
         period_min: a configuration changes only at multiples of this many minutes.
         horizon_min: how long before it applies a configuration is decided; 0 for hindsight.
         model: the path of the forecaster's weights, or `pretrained`.
+        history: the path or DataFrame of the forecaster's earlier traffic; empty for none.
         overload: the criteria of an overload.
         date: the local day to plan from scenarios, as a date or ISO 8601 text; empty for none.
         growth: the ratio of the flights that are planned for to those of the tracks.
@@ -41,6 +48,7 @@ class PlanSettings(objectives.Objective):
     period_min: int = 5
     horizon_min: int = 0
     model: str = weights.PRETRAINED
+    history: Any = ""
     overload: str = OVERLOAD
     date: datetime.date | str = ""
     growth: float = 1.0
@@ -59,10 +67,13 @@ class PlanSettings(objectives.Objective):
     @property
     def has_scheme(self) -> bool:
         """Whether `scheme` is set."""
-        return not isinstance(self.scheme, str | None) or bool(self.scheme)
+        return _is_set(self.scheme)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name in ("history", "scheme"):
+            if isinstance(source := getattr(self, name), os.PathLike | None):
+                object.__setattr__(self, name, os.fspath(source or ""))
         for name, low, high in [
             ("period_min", 1, _MAX_PERIOD_MIN),
             ("horizon_min", 0, horizons.MAX_HORIZON_MIN),
@@ -76,6 +87,11 @@ class PlanSettings(objectives.Objective):
         if self.model != weights.PRETRAINED and not self.horizon_min:
             raise errors.InputError(
                 "model is set, but a plan uses forecasts only with horizon_min."
+            )
+        if _is_set(self.history) and not self.horizon_min:
+            raise errors.InputError(
+                "history is set, but a plan reads it only with horizon_min. For date, pass the "
+                "earlier days as the tracks."
             )
         if not (isinstance(self.growth, int | float) and _MIN_GROWTH <= self.growth <= _MAX_GROWTH):
             raise errors.InputError(
@@ -103,6 +119,8 @@ HELP = {
     "horizon_min": "Decide each configuration this many minutes ahead, from forecasts; 0 plans "
     "with hindsight.",
     "model": "The forecaster.npz of a --config=pretrain run.",
+    "history": "Earlier tracks or state tables, for the forecasts. With --tracks=-, a directory of "
+    "state tables, in which the process also saves its history.",
     "overload": "What makes an overload: a `load` of 1, the declared `limits` on counts, or both.",
     "date": "Plan this local day, such as 2024-03-14, from the earlier days in the tracks, or from "
     "its filed trajectories.",

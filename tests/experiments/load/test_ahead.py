@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from data_tools import pipeline
+from data_tools.config import DataConfig
+from data_tools.receipt import Receipt
 from experiments.reports import plan_report as report
 from hgrl_jax import errors
 from hgrl_jax.forecasting import predictors
@@ -100,3 +103,13 @@ def test_later_traffic_changes_no_earlier_decision():
 def test_a_recording_without_a_decision_is_refused():
     with pytest.raises(errors.InputError, match="longer recording"):
         planning.make_plan(traffic.make_flight(), horizon_min=15)
+
+
+@pytest.mark.usefixtures("dead_reckoning")
+def test_a_history_gives_the_forecasts_of_the_whole_recording():
+    tracks = planning.make_tracks()
+    states = pd.concat(pipeline.iter_state_tables(DataConfig(), Receipt(), tracks))
+    is_earlier = states["time"] < traffic.T0 + pd.Timedelta(minutes=60)
+    whole = planning.make_plan(states, horizon_min=15).risks
+    resumed = planning.make_plan(states[~is_earlier], horizon_min=15, history=states[is_earlier])
+    np.testing.assert_allclose(resumed.risks.load, whole.load[60 // 5 :], atol=1e-4)

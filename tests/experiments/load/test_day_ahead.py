@@ -149,7 +149,7 @@ def test_the_default_cost_uses_the_budget(plan):
     time_s, airspace = plan.recording.time_s, plan.airspace
     typical = [schemes.Scenario(plan.recording)]
     outlook = schemes.measure_outlook(
-        time_s, [schemes.Scenario(plan.recording, 1, [0], 0.1)], airspace, 5
+        time_s, [schemes.Scenario(plan.recording, 1, [0], 0.3)], airspace, 5
     )
 
     def count_positions(ratio):
