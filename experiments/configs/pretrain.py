@@ -32,5 +32,5 @@ def get_config(variant: str = "") -> ml_collections.ConfigDict:
     config.pretraining = dataclasses.asdict(settings.Settings())
     if variant == "quick":
         config.quick = True
-        config.pretraining.update(steps=50, batch_size=128)
+        config.pretraining.update(steps=50, batch_size=128, optimizer="adamw")
     return config

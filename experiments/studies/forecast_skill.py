@@ -1,11 +1,12 @@
 """Compares the forecaster with dead reckoning that gets the same arrivals and correction.
 
 The sectors are those with a mean occupancy above 1. Intervals resample blocks of time.
+`path_skill` adds the tables of aircraft and pairs.
 """
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,10 @@ from experiments.datasets import digests
 from experiments.load import airspace, forecaster, recording, scoring
 from experiments.reports import page
 from experiments.runner import outputs, run_directory, settings
+from experiments.studies import path_skill
 from hgrl_jax import errors, levels, units
-from hgrl_jax.evaluation import metrics, splits
-from hgrl_jax.forecasting import predictors, weights
+from hgrl_jax.evaluation import splits
+from hgrl_jax.forecasting import predictors, scores, weights
 from hgrl_jax.forecasting.horizons import DEFAULT_HORIZONS_MIN as HORIZONS_MIN
 from hgrl_jax.load import overload
 
@@ -84,13 +86,16 @@ def fit_in_hindsight(forecasts: forecaster.Forecasts) -> np.ndarray:
 
 
 def forecast_variants(
-    data: DataConfig, params: Any, *, rotate: bool
+    state_tables: list[pd.DataFrame],
+    airspaces: Sequence[volumes.Sector],
+    params: Any,
+    *,
+    rotate: bool,
 ) -> tuple[dict[str, forecaster.Forecasts], list[volumes.Sector]]:
-    """Returns each method's forecasts of `data`, and the sectors that are busy enough.
+    """Returns each method's forecasts of `state_tables`, and the `airspaces` that are busy enough.
 
     `params` are the network's weights. `rotate` adds a run on traffic moved in longitude.
     """
-    state_tables, airspaces = list(pipeline.iter_state_tables(data, Receipt())), sectors.read(data)
     observer = recording.Observer(airspaces)
     masks, limits = np.eye(len(airspaces), dtype=bool), overload.stack_limits(airspaces)
     parts = [observer.observe_states(t).measure_groups(masks, limits) for t in state_tables]
@@ -143,12 +148,8 @@ def compare_errors(variants: dict[str, forecaster.Forecasts]) -> pd.DataFrame:
             method_errors[name] = np.abs([*(mean.T[:2] - truth.T[:2]), level_errors])
         for m, measure in enumerate((*overload.MEASURES[:2], "level")):
             for name, error in method_errors.items():
-                paired = metrics.compute_paired_difference(
-                    method_errors[FORECASTER][m], error[m], block
-                )
-                mae = error[m].mean()
-                ratios = 1 + np.array([paired["mean"], *paired["interval"]]) / (mae or np.nan)
-                rows.append((measure, horizon_min, name, mae, *ratios))
+                ratios = scores.compute_ratio(method_errors[FORECASTER][m], error[m], block)
+                rows.append((measure, horizon_min, name, error[m].mean(), *ratios))
     names = ["measure", "horizon_min", "method", "mae", "ratio", "low", "high"]
     return pd.DataFrame(rows, columns=names).sort_values(names[:2], kind="stable")
 
@@ -160,6 +161,28 @@ def _select_periods(name: str, minutes: np.ndarray) -> list[tuple[str, np.ndarra
             (f"swiss from {_SWISS_TEST_HOUR}:00", minutes // 60 % 24 >= _SWISS_TEST_HOUR)
         )
     return periods
+
+
+def _score_paths(
+    name: str, state_tables: list[pd.DataFrame], params: Any
+) -> dict[str, pd.DataFrame]:
+    """Returns the tables of `path_skill` for the test part of the recording `name`."""
+    states = pd.concat(state_tables, ignore_index=True).dropna(subset="flight")
+    mask = states["time"].dt.hour >= (_SWISS_TEST_HOUR if name == "swiss" else 0)
+    if name == "usa":
+        mask = weights.flag_held_out_region(states["latitude"], states["longitude"])
+    return path_skill.score_paths(params, states, mask)
+
+
+def _score_sectors(
+    name: str, variants: dict[str, forecaster.Forecasts], airspaces: Sequence[volumes.Sector]
+) -> Iterator[tuple[str, dict[str, pd.DataFrame]]]:
+    for title, mask in _select_periods(name, variants[FORECASTER].minutes):
+        selected = {n: forecaster.Forecasts(*(v[mask] for v in f)) for n, f in variants.items()}
+        scorecard = scoring.Scorecard(overload.stack_limits(airspaces), HORIZONS_MIN)
+        scorecard.add_forecasts(selected[FORECASTER])
+        scored = scorecard.compute_scores().reset_index()
+        yield title, {"errors": compare_errors(selected), "scores": scored}
 
 
 def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
@@ -176,16 +199,15 @@ def run(config: settings.Config, directory: run_directory.RunDirectory) -> None:
     ]
     results = {}
     for name, source in recordings.items():
-        variants, airspaces = forecast_variants(source, params, rotate=source is not data)
-        for title, mask in _select_periods(name, variants[FORECASTER].minutes):
-            selected = {n: forecaster.Forecasts(*(v[mask] for v in f)) for n, f in variants.items()}
-            scorecard = scoring.Scorecard(overload.stack_limits(airspaces), HORIZONS_MIN)
-            scorecard.add_forecasts(selected[FORECASTER])
-            tables = {
-                "errors": compare_errors(selected),
-                "scores": scorecard.compute_scores().reset_index(),
-            }
+        state_tables = list(pipeline.iter_state_tables(source, Receipt()))
+        variants, airspaces = forecast_variants(
+            state_tables, sectors.read(source), params, rotate=source is not data
+        )
+        sections = dict(_score_sectors(name, variants, airspaces))
+        sections[f"{name}, paths"] = _score_paths(name, state_tables, params)
+        parts.append(f"{name} has {len(airspaces)} sectors.")
+        for title, tables in sections.items():
             results[title] = {n: json.loads(t.to_json(orient="records")) for n, t in tables.items()}
-            parts += [f"{title}, {len(airspaces)} sectors:", *(t.round(3) for t in tables.values())]
+            parts += [f"{title}:", *(table.round(3) for table in tables.values())]
         directory.write_json("metrics.json", {"labels": "proxy"} | results)
     outputs.write_report(directory, "Skill of the forecaster", parts, parts)

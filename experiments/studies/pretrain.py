@@ -72,7 +72,7 @@ def _train_network(
         return checkpoint
     initial = weights.load_weights(options.initial_weights) if options.initial_weights else None
     dataset = examples.build_examples(recordings, config.seed)
-    log_directory = str(directory.get_output_path("curves"))
+    log_directory = str(directory.get_output_path("tensorboard"))
     with contextlib.closing(progress.LossWriter(log_directory)) as writer:
         for latest in pretraining.train_network(dataset, options, config.seed, initial, checkpoint):
             directory.save_result(_CHECKPOINT, latest._asdict())

@@ -12,7 +12,7 @@ from hgrl_jax.forecasting import features, mixture, precedents, weights
 from hgrl_jax.layers import matmul, sparsemax
 
 # For each component: a weight, 5 gates, 5 shifts, 5 scales, the hold, and 3 changes.
-_OUTPUT_SIZE = 20
+OUTPUT_SIZE = 20
 # Lower bounds on the Laplace scales, at about the precision that dynamic density needs.
 _MIN_SCALES = (0.15, 0.12, 80.0, 0.5, 1.5)
 
@@ -38,10 +38,17 @@ def _encode_horizons(horizons_min: jax.Array) -> jax.Array:
     return jnp.stack([2 * nn.relu(1 - jnp.abs(position - knot)) for knot in range(8)], axis=-1)
 
 
-def _build_mixture(
+def build_mixture(
     inputs: features.Features, outputs: jax.Array, tracked: jax.Array
 ) -> mixture.Mixture:
-    """Converts `[N, H, C, _OUTPUT_SIZE]` `outputs`, precedents first, to a distribution."""
+    """Converts a network's raw outputs to a distribution; zeros are a reasonable start.
+
+    Args:
+        inputs: the features.
+        outputs: `[N, H, C, OUTPUT_SIZE]` a component for each precedent, then one or more free
+            ones, which start from straight flight.
+        tracked: `[N, H]` the log odds that the flight is still in the recording.
+    """
     free_shape = (*outputs.shape[:2], outputs.shape[2] - inputs.outcome_mask.shape[2])
     level = jnp.broadcast_to(inputs.level[:, :, None], (*free_shape, 5))
     climbing = level.at[..., 2].set(inputs.climb_ft[..., None])
@@ -127,18 +134,18 @@ class ForecastNetwork(nn.Module):
             attention.mean(axis=1)[:, None, None].repeat(state.shape[1], 1), outcome
         )
         state = nn.silu(project_node("state", jnp.concatenate([state, pooled[:, :, 0]], axis=-1)))
-        free = _Dense(self.free_count * _OUTPUT_SIZE + 1, 0.1, name="free_components")(state)
+        free = _Dense(self.free_count * OUTPUT_SIZE + 1, 0.1, name="free_components")(state)
         # `state` has pooled the outcomes, so this layer can compare each with the others.
         comparison = nn.relu(
             _Dense(self.edge_width // 2, name="comparison")(outcome)
             + _Dense(self.edge_width // 2, name="comparison_context")(state)[:, :, None]
         )
         outputs = [
-            _Dense(_OUTPUT_SIZE, 0.02, name="precedent_components")(outcome)
-            + _Dense(_OUTPUT_SIZE, 0.0, name="comparison_components")(comparison),
-            free[..., 1:].reshape(*state.shape[:2], self.free_count, _OUTPUT_SIZE),
+            _Dense(OUTPUT_SIZE, 0.02, name="precedent_components")(outcome)
+            + _Dense(OUTPUT_SIZE, 0.0, name="comparison_components")(comparison),
+            free[..., 1:].reshape(*state.shape[:2], self.free_count, OUTPUT_SIZE),
         ]
-        return _build_mixture(inputs, jnp.concatenate(outputs, axis=2), 2 + 2 * free[..., 0])
+        return build_mixture(inputs, jnp.concatenate(outputs, axis=2), 2 + 2 * free[..., 0])
 
     def _attend_to_conflicts(self, inputs: features.Features, node: jax.Array) -> jax.Array:
         """Returns `[N, F]` the messages of the conflict edges; 0 for a `node` without any."""

@@ -23,14 +23,14 @@ class Settings:
             `ForecastNetwork`.
     """
 
-    steps: int = 40_000
-    batch_size: int = 192
+    steps: int = 32_000
+    batch_size: int = 768
     learning_rate: float = 3e-3
-    weight_decay: float = 0.03
+    weight_decay: float = 0.05
     precedent_dropout: float = 0.08
-    median_weight: float = 3.0
-    maneuver_weight: float = 1.0
-    optimizer: str = "chain(clip_by_global_norm(5.0), adamw(b2=0.99))"
+    median_weight: float = 5.0
+    maneuver_weight: float = 2.0
+    optimizer: str = "chain(clip_by_global_norm(5.0), muon(consistent_rms=0.2))"
     initial_weights: str = ""
     network: str = ""
 

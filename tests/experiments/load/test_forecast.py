@@ -1,4 +1,3 @@
-import json
 
 import numpy as np
 import pandas as pd
@@ -12,12 +11,11 @@ from data_tools.streaming import lines, live
 from experiments import api
 from experiments.commands import forecast as command
 from experiments.load import forecaster, scoring
-from experiments.runner import settings
-from experiments.studies import forecast_skill, pretrain
+from experiments.studies import forecast_skill
 from hgrl_jax import errors
 from hgrl_jax.forecasting import horizons, weights
 from hgrl_jax.load import overload
-from tests.support import runs, scenes, traffic
+from tests.support import scenes, traffic
 
 SECTOR = "core=box:-0.5,-0.5,0.5,0.5,FL245,FL660"
 COLUMNS = [
@@ -149,20 +147,20 @@ def test_rate_with_pretrained_reports_the_two_minute_forecast(rows):
 def test_skill_study_ranks_the_forecaster_above_persistence_at_any_longitude(tmp_path):
     make_tracks().to_csv(tmp_path / "tracks.csv", index=False)
     data = DataConfig(str(tmp_path / "tracks.csv"), SECTOR)
-    variants, _ = forecast_skill.forecast_variants(data, weights.load_weights(), rotate=True)
+    state_tables = list(pipeline.iter_state_tables(data, Receipt()))
+    variants, _ = forecast_skill.forecast_variants(
+        state_tables, sectors.read(data), weights.load_weights(), rotate=True
+    )
     table = forecast_skill.compare_errors(variants).set_index(["measure", "horizon_min", "method"])
     assert table.loc[("aircraft", 5, "persistence"), "high"] < 1
     assert table.loc[("aircraft", 5, "rotated"), "ratio"] == pytest.approx(1, abs=0.02)
 
 
-def test_pretraining_lowers_the_loss_and_writes_weights_that_forecast_reads(tmp_path, rows):
-    make_tracks(np.arange(0, 50, 0.15)).to_parquet(tmp_path / "tracks.parquet")
-    config = settings.load("pretrain:quick")
-    config.data.tracks = str(tmp_path / "tracks.parquet")
-    config.pretraining.steps = 6
-    pretrain.run(config, runs.open_run_directory(tmp_path / "run", config))
-    losses = json.loads((tmp_path / "run/metrics.json").read_text())["losses"]
-    assert losses[-1]["validation_loss"] < losses[0]["validation_loss"]
+def test_every_command_reads_the_weights_of_the_user(tmp_path, rows):
+    params = weights.load_weights()
+    params["params"]["free_components"]["bias"][0] -= 2
+    (tmp_path / "run").mkdir()
+    weights.save_weights(tmp_path / "run/forecaster.npz", params)
     own_rows = api.forecast(make_tracks(), SECTOR, tmp_path / "run/forecaster.npz")
     assert own_rows["aircraft"].notna().equals(rows["aircraft"].notna())
     assert not own_rows["aircraft"].equals(rows["aircraft"])

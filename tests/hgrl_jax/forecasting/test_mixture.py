@@ -43,3 +43,18 @@ def test_samples_have_the_moments_of_the_mixture():
     turned = motion[motion[:, 3] > 45]
     assert len(turned) / len(motion) == pytest.approx(0.25, abs=0.01)
     np.testing.assert_allclose(np.abs(turned - MEANS[1]).mean(axis=0)[:2], [0.25, 2], rtol=0.06)
+
+
+def test_maneuver_probabilities_are_the_tails_from_scipy():
+    distribution = stats.laplace(MEANS[:, 2:], SCALES[:, 2:])
+    limits = np.array(mixture.MANEUVER_LIMITS)
+    tails = np.hstack([distribution.sf(limits), distribution.cdf(-limits)])
+    tails[:, ::3] *= 1 - HOLDS[:, None]
+    actual = jax.jit(mixture.compute_maneuver_probabilities)(MIXTURE)
+    np.testing.assert_allclose(actual, WEIGHTS @ tails, atol=1e-6)
+
+
+def test_median_stays_with_the_majority_where_the_mean_does_not():
+    median = jax.jit(mixture.compute_median)(MIXTURE)
+    # The mean is 9 NM from the first component.
+    assert np.hypot(*(median[:2] - MEANS[0, :2])) < 0.5

@@ -2,9 +2,16 @@ import jax
 import numpy as np
 import pytest
 
-from hgrl_jax.forecasting import features, graph, neighborhoods, precedents, predictors
+from hgrl_jax.forecasting import (
+    features,
+    flight_index,
+    graph,
+    neighborhoods,
+    precedents,
+    predictors,
+)
 from hgrl_jax.forecasting.history import History
-from tests.support import routes
+from tests.support import flights, routes
 
 
 def test_precedents_are_the_nearest_state_of_each_earlier_flight():
@@ -54,3 +61,23 @@ def test_graph_features_do_not_depend_on_longitude():
     assert graphs[0].nodes["row"][graphs[0].senders].tolist() == [routes.find_row(history, 0, 12)]
     np.testing.assert_allclose(graphs[0].edges, graphs[1].edges, atol=0.01)
     np.testing.assert_allclose(*(g.nodes["features"] for g in graphs), atol=0.01)
+
+
+def test_flight_index_agrees_with_a_search_across_gaps_and_recordings():
+    states = routes.make_route_states([0, 3, 50])
+    history = History.from_table(states.drop([*range(4, 38), 45, 46]))
+    rows, offsets_min = np.arange(len(history))[:, None], np.arange(-30, 31)
+    expected = history.find_rows(rows, offsets_min)
+    index = flight_index.build_index([history, history])
+    np.testing.assert_array_equal(index.find_rows(rows, offsets_min), expected)
+    shifted = np.where(expected < 0, -1, expected + len(history))
+    np.testing.assert_array_equal(index.find_rows(rows + len(history), offsets_min), shifted)
+
+
+def test_track_change_is_accurate_in_every_quadrant():
+    tracks_deg = np.arange(-179.0, 180, 11)
+    table = flights.make_states(*((0, 0, 35_000, track) for track in (0, *tracks_deg)), minutes=[0])
+    history = History.from_table(table)
+    states = history.states[flights.find_rows(history, table)]
+    motion = jax.jit(features.compute_motion)(states[:1], states[1:])
+    np.testing.assert_allclose(motion[:, 3], tracks_deg, atol=1e-4)
