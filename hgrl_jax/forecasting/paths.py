@@ -17,7 +17,7 @@ KNOTS_MIN = (2, 5, 10, 15, 20, 30)
 # When paths are compared, this difference in altitude counts as 1 NM.
 MISMATCH_FT_PER_NM = 500.0
 # In each round, sample `s` may swap with sample `s XOR` this value.
-_SWAP_MASKS = (16, 8, 4, 2, 1, 31, 21, 10, 13, 22, 7, 28, 19, 11, 25, 6)
+_SWAP_MASKS = (16, 8, 4, 2, 1, 31, 21, 10, 13, 22, 7, 28)
 
 
 class Paths(NamedTuple):
@@ -46,12 +46,27 @@ def _compute_velocity(motion: Any, speed_kt: Any) -> list[Any]:
     return [speed * xp.cos(track_rad), speed * xp.sin(track_rad)]
 
 
-def _match_points(first: jax.Array, second: jax.Array) -> jax.Array:
-    """Returns `[S, ...]` a permutation that brings `[3, S, ...]` points `second` close to `first`.
+def _match_ranks(first: jax.Array, second: jax.Array) -> jax.Array:
+    """Returns `[S, M]` for each of `[S, M]` `first` the index of the same rank in `second`."""
+    samples = jnp.arange(SAMPLE_COUNT)[:, None, None]
+    is_earlier = samples < samples.swapaxes(0, 1)
+    first_rank, second_rank = (
+        jnp.sum((x[:, None] < x[None]) | ((x[:, None] == x[None]) & is_earlier), axis=0)
+        for x in (first, second)
+    )
+    return jnp.sum(samples * (second_rank[:, None] == first_rank[None]), axis=0)
 
-    Two points swap whenever that lowers the sum of squared distances.
+
+def _match_points(first: jax.Array, second: jax.Array) -> jax.Array:
+    """Returns `[S, M]` a permutation that brings `[3, S, M]` points `second` close to `first`.
+
+    Points are matched by rank on the axis of the widest spread. Then two swap whenever that
+    lowers the sum of squared distances.
     """
-    samples = jax.lax.broadcasted_iota(jnp.float32, first[:1].shape, 1)
+    axis = jnp.argmax(first.var(axis=1) + second.var(axis=1), axis=0)[None]
+    keys = [jnp.where(axis == 0, x[0], jnp.where(axis == 1, x[1], x[2])) for x in (first, second)]
+    index = _match_ranks(*jax.lax.optimization_barrier(keys))[None]
+    second = jnp.take_along_axis(second, index, axis=1, mode="clip")
 
     def swap_points(points: jax.Array, mask: jax.Array) -> tuple[jax.Array, None]:
         partner = jnp.arange(SAMPLE_COUNT) ^ mask
@@ -59,9 +74,7 @@ def _match_points(first: jax.Array, second: jax.Array) -> jax.Array:
         gain = sum((first[i] - other_first[i]) * (other[i] - points[i]) for i in range(3))
         return jnp.where(gain[None] > 0, other, points), None
 
-    points, _ = jax.lax.scan(
-        swap_points, jnp.concatenate([second, samples]), jnp.array(_SWAP_MASKS)
-    )
+    points, _ = jax.lax.scan(swap_points, jnp.concatenate([second, index]), jnp.array(_SWAP_MASKS))
     return points[3].astype(int)
 
 
@@ -76,9 +89,10 @@ def _order_samples(motion: jax.Array, speed_kt: jax.Array) -> jax.Array:
         position[:, :-1] + half_min * velocity[:, :-1],
         position[:, 1:] - half_min * velocity[:, 1:],
     )
-    matches = _match_points(*jax.lax.optimization_barrier([jnp.moveaxis(x, -1, 1) for x in ends]))
+    columns = [end.reshape(3, -1, SAMPLE_COUNT).mT for end in ends]
+    matches = _match_points(*jax.lax.optimization_barrier(columns))
     order = [jax.lax.broadcasted_iota(int, motion.shape[2:], 1)]
-    for match in jnp.moveaxis(matches, 0, -1):
+    for match in matches.T.reshape(-1, *motion.shape[2:]):
         order.append(jnp.take_along_axis(match, order[-1], axis=-1, mode="clip"))
     return jnp.stack(order)
 
@@ -101,7 +115,6 @@ def sample_paths(predicted: mixture.Mixture, speed_kt: jax.Array, keys: jax.Arra
         keys: `[N]` random keys.
     """
     axes = mixture.Mixture._make([0, 0, 1, 1, 0, 1])
-    # The knots share their random numbers, so many samples match before any swap.
     sample_knots = jax.vmap(lambda *x: mixture.sample_mixture(*x, SAMPLE_COUNT), (axes, None))
     motion, changes, uniform = jax.vmap(sample_knots, (axes, 0))(predicted, keys)
     motion, changes = jax.lax.optimization_barrier(

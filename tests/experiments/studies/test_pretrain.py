@@ -46,7 +46,7 @@ def tracks_path(tmp_path_factory):
     path = tmp_path_factory.mktemp("pretrain") / "tracks.parquet"
     tables = [
         traffic.make_flight(
-            f"{0x400000 + i:06x}",
+            f"{0x400000 + 7919 * i:06x}",
             range(10 * i, 10 * i + 601, 30),
             altitude=31_000.0 + 1000 * (i % 9),
         )

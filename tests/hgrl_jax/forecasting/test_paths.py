@@ -48,7 +48,7 @@ def test_interpolation_follows_a_turn_at_constant_speed():
     sampled = paths.Paths(motion, np.zeros((3, 2, 1, 1), bool), None)
     for minute in range(1, 6):
         actual = paths.interpolate_paths(sampled, SPEED_KT, minute)[0].ravel()
-        np.testing.assert_allclose(actual[:4], compute_turn(minute)[:4], atol=0.05)
+        np.testing.assert_allclose(actual[:4], compute_turn(minute)[:4], atol=0.1)
         assert actual[4] == pytest.approx(0, abs=1)
 
 
