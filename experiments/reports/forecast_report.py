@@ -9,7 +9,7 @@ import pandas as pd
 from data_tools.receipt import Receipt
 from experiments.load import forecaster, scoring
 from experiments.load.airspace import Groups
-from experiments.reports import forecast_history, formats, packing, templates
+from experiments.reports import forecast_history, formats, live_page, packing, templates
 from hgrl_jax import units
 from hgrl_jax.load import overload
 
@@ -76,6 +76,7 @@ class Report:
         return templates.ENVIRONMENT.get_template("forecast.html").render(
             data=data,
             span=formats.format_period(*(_MINUTE_S * history.minutes[[0, -1]])),
+            unobserved_min=live_page.count_unobserved_minutes(history.observed_load >= 0),
             is_truncated=self._is_truncated,
             max_spacing_min=forecast_history.MAX_SPACING_MIN,
             overload_count=len(overloads),

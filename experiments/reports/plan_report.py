@@ -9,7 +9,7 @@ from data_tools import receipt
 from data_tools.readers import times
 from experiments.load import capacity, schemes
 from experiments.load.planner import Plan
-from experiments.reports import formats, scheme_table, templates, timeline
+from experiments.reports import formats, live_page, scheme_table, templates, timeline
 from hgrl_jax import levels, units
 from hgrl_jax.load import overload as overloads
 lazy from experiments.reports import hot_spots, page
@@ -61,6 +61,7 @@ def render_page(plan: Plan) -> str:
         is_simulated=recording.is_simulated,
         incomplete_count=is_incomplete.sum(),
         unobserved_names=receipt.format_names(plan.unobserved_names),
+        unobserved_min=live_page.count_unobserved_minutes(recording.is_observed),
         is_live=plan.is_live,
         advice=_list_advice(rows, time.iloc[-1], plan.is_live),
         intervals=intervals,

@@ -50,6 +50,7 @@ def test_outputs_are_consistent_and_name_labels_and_traffic(completed_run):
     best, second = sorted((score["mae"], name) for name, score in scores["models"].items())
     assert f"{best[1]} has the lowest MAE, {second[0] - best[0]:.3f} levels below" in markup
     assert "from 5 blocks" in markup
+    assert "are the quartiles of dynamic density" in markup
 
 
 def test_each_fold_and_the_refit_write_tensorboard_events(completed_run):

@@ -188,6 +188,15 @@ def test_a_live_page_keeps_the_position_and_goes_stale_without_updates(tmp_path,
     assert page.title() == "STALE: Traffic forecast"
 
 
+def test_a_silent_feed_makes_a_new_page_stale(tmp_path, open_page):
+    forecasts, path = make_forecasts(), tmp_path / "live.html"
+    forecasts.observed[-3:] = forecasts.mean[-3:] = forecasts.probability[-3:] = np.nan
+    path.write_text(live_page.embed_status(render_page(forecasts), has_ended=False), "utf-8")
+    page = open_page(path)
+    assert "STALE: no sector has been observed for 3 minutes" in page.inner_text("#feed-status")
+    assert get_texts(page, "#headline") == ["No forecast: no sector is observed in this minute."]
+
+
 def test_a_replayed_feed_updates_an_open_page_and_its_end_marks_it_stale(
     tmp_path, open_page, monkeypatch
 ):
@@ -206,3 +215,4 @@ def test_a_replayed_feed_updates_an_open_page_and_its_end_marks_it_stale(
     rows = session.iter_rows(iter_minutes(), keep_for_report=True)
     driver.write_outputs(config, rows, session.receipt, "", str(path), session.render_report)
     poll_until(opened[0], "#feed-status", "STALE: the feed has ended")
+    assert opened[0].evaluate("scrollY") == 0

@@ -273,6 +273,19 @@ def test_released_storage_opens_unchanged_under_an_equal_fingerprint(label_path,
     assert get_texts(page, "#name, #rated-count, dialog[open]") == ["Rater: Bob", "1 rated"]
 
 
+def test_two_spellings_that_the_last_release_stored_can_be_joined(tmp_path, label_path, open_page):
+    page = open_page(label_path)
+    # Version 0.2's page stored Ann's 1, 2, 3, and then switched to a file with ann's 4.
+    (stored,) = json.loads(RELEASED_STORAGE.with_stem("label-storage-0.2").read_text()).values()
+    write_storage(page, {page.evaluate("STORAGE_KEY"): stored})
+    assert get_texts(page, "#name, #rated-count") == ["Rater: ann", "1 rated"]
+    enter_name(page, "Ann")
+    answer_question(page, "Same person")
+    answer_question(page, "Use all")
+    expect_text(page, "#name", "Ann")
+    assert pages.download_ratings(page, tmp_path / "r.csv")["level"].tolist() == [4, 1, 2]
+
+
 def test_released_storage_survives_another_scene_and_sample(tmp_path, open_page):
     page = open_page(pages.write_label_page(tmp_path, 2, callsigns=("NEW1", "NEW2")))
     items = json.loads(RELEASED_STORAGE.read_text())
