@@ -68,9 +68,10 @@ def build_score_table(scores: Mapping[str, Any]) -> pd.DataFrame:
 
 
 def describe_winner(scores: Mapping[str, Any], subject: str = "") -> str:
-    """Returns which model of `scores` has the lowest MAE, and its lead over the runner-up.
+    """Returns the model of `scores` with the lowest MAE, and its lead over the runner-up.
 
-    If the model named `subject` did not win, it replaces the runner-up.
+    If the model named `subject` did not win, it replaces the runner-up. The lead over dead
+    reckoning is also given.
     """
     best, *others = sorted(scores, key=lambda name: scores[name]["mae"])
     others.sort(key=lambda name: name != subject)
@@ -78,13 +79,15 @@ def describe_winner(scores: Mapping[str, Any], subject: str = "") -> str:
     blocks = f"Intervals are 95%, from {block_count} block{'s' * (block_count > 1)} of time."
     if not others:
         return blocks
-    difference = scores[others[0]]["mae_difference"][best]
-    low, high = difference["interval"]
-    return (
-        f"{best} has the lowest MAE, {difference['mean']:.3f} levels below that of {others[0]} "
-        f"(paired interval {low:.3f} to {high:.3f}"
-        f"{'' if low > 0 else ', which includes no difference'}). {blocks}"
-    )
+    leads = []
+    for name in (n for n in others if n in (others[0], "dead_reckoning")):
+        difference = scores[name]["mae_difference"][best]
+        low, high = difference["interval"]
+        leads.append(
+            f"{difference['mean']:.3f} levels below that of {name} (paired interval {low:.3f} to "
+            f"{high:.3f}{'' if low > 0 else ', which includes no difference'})"
+        )
+    return f"{best} has the lowest MAE, {' and '.join(leads)}. {blocks}"
 
 
 def score_sectors(
