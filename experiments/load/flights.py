@@ -31,7 +31,6 @@ COLUMNS = {
     "advice": "str",
 }
 _MIN_LISTED_PROBABILITY, _MIN_RESTRICTED_PROBABILITY = 0.1, 0.25
-_PAST_MIN = 60
 
 
 class FlightLister:
@@ -178,7 +177,9 @@ class _Paths:
         altitudes_ft = history.states[rows, histories.ALTITUDE].tolist()
         self.altitudes_ft = dict(zip(self._flights, altitudes_ft, strict=True))
         if len(rows):
-            self._past_rows = history.find_rows(rows[:, None], np.arange(-_PAST_MIN, 1))
+            self._past_rows = history.find_rows(
+                rows[:, None], np.arange(-histories.MAX_OFFSET_MIN, 1)
+            )
             self._past = sampling.decode_states(history.states[self._past_rows.ravel()])
             steps_min = np.arange(1, horizons.MAX_HORIZON_MIN + 1)
             self._future, _ = predictor(history, rows, steps_min)
