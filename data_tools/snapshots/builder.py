@@ -45,7 +45,7 @@ class StateBuilder:
             received = np.ceil(cleaned.received_s / units.SECONDS_PER_MINUTE)
             data_minutes.append(pd.unique(received) * units.SECONDS_PER_MINUTE)
             keys = pd.concat([part[["time", "flight"]] for part in (rows, ends)], ignore_index=True)
-            flights = self._flight_ids.assign_ids(keys, cleaned, window)["flight"].array
+            flights = self._flight_ids.assign_ids(keys, cleaned, window)
             parts.append(rows.assign(flight=flights[: len(rows)]))
             end_parts.append(ends.assign(flight=flights[len(rows) :]))
             if self._is_streaming:

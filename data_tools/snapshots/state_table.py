@@ -50,9 +50,10 @@ def build_rows(
     and `_END_FIELDS` of the reports for `TRACK_ENDS`.
     """
     rows = states.compute_states(cleaned.reports, window.minutes_s, minute_means)
+    input_rows = cleaned.reports["row"][rows["report"]]
     table = {
         "time": times.to_utc(rows["time_s"]),
-        "airframe": window.reports["airframe"].array.take(cleaned.reports["row"][rows["report"]]),
+        "airframe": window.reports["airframe"].array.take(input_rows),
         "flight": cleaned.identifiers.array.take(rows["aircraft"]),
         "callsign": cleaned.callsigns.array.take(rows["callsign"]),
     }

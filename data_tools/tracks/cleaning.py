@@ -168,8 +168,6 @@ def _sort_reports(reports: pd.DataFrame) -> tuple[Columns, dict[str, pd.Index]]:
 
 def _encode_strings(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Returns the index of each cell of `column` in its sorted values, or -1, and those values."""
-    if not column.count():
-        return np.full(len(column), -1, np.int32), pd.Index([], "str")
     codes, uniques = pd.factorize(column)
     ranks, names = pd.factorize(pd.Index(uniques).astype("str"), sort=True)
     return np.append(ranks, -1).astype(np.int32)[codes], names

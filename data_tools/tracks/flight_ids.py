@@ -27,8 +27,8 @@ class FlightIdAssigner:
 
     def assign_ids(
         self, table: pd.DataFrame, cleaned: cleaning.CleanedReports, window: windowing.Window
-    ) -> pd.DataFrame:
-        """Returns `table`, built from the `cleaned` reports of `window`, with numbered flights.
+    ) -> pd.api.extensions.ExtensionArray:
+        """Returns the numbered `flight` of `table`, built from the `cleaned` reports of `window`.
 
         Windows must be in time order. A gap does not split reports that have a `flight_id`.
         """
@@ -52,7 +52,7 @@ class FlightIdAssigner:
         start_counts -= np.searchsorted(aircraft[is_start], table_aircraft)
         numbers = np.append(old_counts, 0)[table_aircraft] + start_counts
         suffixes = [f"{_SEPARATOR}{n}" * (n > 1) for n in range(numbers.max(initial=0) + 1)]
-        return table.assign(flight=table["flight"] + pd.array(suffixes, "str").take(numbers))
+        return table["flight"].array + pd.array(suffixes, "str").take(numbers)
 
     def prune_inactive(self, active_identifiers: pd.Index, now_s: int) -> None:
         """Records `active_identifiers` at `now_s`, and deletes those inactive for `RETENTION_S`."""

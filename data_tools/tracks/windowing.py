@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import tempfile
 from collections.abc import Iterable, Iterator
 
@@ -29,6 +30,7 @@ MAX_DAYS = 1_500
 TIME_OUTLIER_REASON = "with a stray time"
 # A small group of reports this far from the median hour has invalid timestamps.
 _OUTLIER_DISTANCE_H, _MAX_OUTLIER_ROWS = 30 * 24, 10
+_TEXT_COLUMNS = ("identifier", "callsign", "airframe")
 _MINUTE_S, _HOUR_S = units.SECONDS_PER_MINUTE, units.SECONDS_PER_HOUR
 _SLOTS_PER_HOUR = _HOUR_S // _SLOT_S
 
@@ -38,7 +40,8 @@ class Window:
     """Consecutive minutes, and all the reports of some aircraft that they depend on.
 
     Attributes:
-        reports: as `formats.ReportBuilder` returns them.
+        reports: as `formats.ReportBuilder` returns them, but text may be categorical, and
+            floats float32.
         overlap_count: the number of leading reports that were also in the previous window.
         minutes_s: whole minutes, in Unix seconds.
         simulated: whether the recording has simulated reports, so gaps are not missing data.
@@ -80,12 +83,20 @@ class _ReportStore:
         self.simulated = False
         self._directory = directory
         self._runs: list[_SortedRun] = []
+        # The code that stands for each value of `_TEXT_COLUMNS` in all runs.
+        self._codes: dict[str, int] = {}
 
     def add_run(self, table: pa.Table, keys: np.ndarray, key_counts: np.ndarray) -> None:
         """Stores the result of `_sort_reports`, which spills beyond `WINDOW_ROWS`."""
         self.simulated |= compute.any(table["simulated"]).as_py()
         for slot, count in pd.Series(key_counts).groupby(keys // _BUCKET_COUNT).sum().items():
             self.counts[slot] += count
+        for name in _TEXT_COLUMNS:
+            column = table[name].chunk(0)
+            texts = column.dictionary.to_pylist()
+            codes = np.array([*(self._codes.setdefault(t, len(self._codes)) for t in texts), -1])
+            indices = column.indices.fill_null(-1).to_numpy()
+            table = table.drop_columns(name).append_column(name, [codes.astype(np.int32)[indices]])
         source = table
         if self.counts.total() > WINDOW_ROWS:
             source = f"{self._directory}/{len(self._runs)}.arrow"
@@ -100,9 +111,14 @@ class _ReportStore:
         first_keys = np.array(slots, int) * _BUCKET_COUNT + buckets.start
         return [part for run in self._runs for part in run.get_reports(first_keys, len(buckets))]
 
+    @functools.cached_property
+    def text_dtype(self) -> pd.CategoricalDtype:
+        """The categories of the codes in `_TEXT_COLUMNS`, once all runs are stored."""
+        return pd.CategoricalDtype(pd.Index(list(self._codes), "str"))
+
     def get_times_s(self, slot: int) -> np.ndarray:
         """Returns the time of each report in `slot`."""
-        return np.concatenate([part["time_s"] for part in self.get_reports([slot])])
+        return np.concatenate([part["time_s"] for part in self.get_reports([slot])], dtype=float)
 
 
 def _group_batches(batches: Iterable[pd.DataFrame]) -> Iterator[list[pd.DataFrame]]:
@@ -121,14 +137,27 @@ def _group_batches(batches: Iterable[pd.DataFrame]) -> Iterator[list[pd.DataFram
 def _sort_reports(batches: list[pd.DataFrame]) -> tuple[pa.Table, np.ndarray, np.ndarray]:
     """Returns `batches` sorted by slot and bucket, the distinct keys, and their row counts."""
     reports = pd.concat(batches, ignore_index=True)
-    aircraft, identifiers = pd.factorize(reports["identifier"])
-    buckets = pd.util.hash_array(np.asarray(identifiers, object), categorize=False) % _BUCKET_COUNT
+    arrays = {name: _compress_column(name, column) for name, column in reports.items()}
+    aircraft = arrays["identifier"].indices.to_numpy()
+    identifiers = arrays["identifier"].dictionary.to_numpy(zero_copy_only=False)
+    buckets = pd.util.hash_array(identifiers, categorize=False) % _BUCKET_COUNT
     slots = np.ceil(reports["time_s"].to_numpy() / _SLOT_S).astype(np.int64)
     codes, keys = pd.factorize(slots * _BUCKET_COUNT + buckets.astype(int)[aircraft], sort=True)
     # NumPy sorts narrow integers by radix.
     order = np.argsort(codes.astype(np.min_scalar_type(len(keys))), kind="stable")
-    table = pa.Table.from_pandas(reports, preserve_index=False, nthreads=1)
-    return table.take(order), keys, np.bincount(codes)
+    return pa.table(arrays).take(order), keys, np.bincount(codes)
+
+
+def _compress_column(name: str, column: pd.Series) -> pa.Array:
+    """Returns `column` dictionary-encoded if it is text, or as float32 if that is exact."""
+    if name in _TEXT_COLUMNS:
+        return pa.table({name: column})[name].combine_chunks().dictionary_encode()
+    values = column.to_numpy()
+    if values.dtype == float:
+        with np.errstate(over="ignore"):
+            narrow = values.astype(np.float32)
+        values = values if ((narrow != values) & ~np.isnan(narrow)).any() else narrow
+    return pa.array(values)
 
 
 def iter_windows(batches: Iterable[pd.DataFrame], receipt: Receipt) -> Iterator[Iterator[Window]]:
@@ -215,6 +244,8 @@ def _iter_shards(
             reports = pa.concat_tables(parts, promote_options="permissive").to_pandas(
                 use_threads=False
             )
+            for name in _TEXT_COLUMNS:
+                reports[name] = pd.Categorical.from_codes(reports[name], dtype=store.text_dtype)
             overlap_count = sum(map(len, overlap))
             del parts, overlap
             yield Window(reports, overlap_count, minutes_s, store.simulated)
