@@ -1,5 +1,6 @@
 """Writes the rows of a live feed as they arrive, continuing an earlier process's file."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -7,7 +8,7 @@ import mmap
 import pathlib
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from typing import BinaryIO
 lazy import fcntl
 
@@ -29,16 +30,28 @@ def append_tables(tables: Iterable[pd.DataFrame], output_path: str) -> None:
     file must have the same columns. Its incomplete last row is removed, the rows that its last
     minute lacks are added, and earlier minutes are skipped.
     """
-    tables = iter(tables)
-    if (first := next(tables, None)) is None:
-        return
-    tables = itertools.chain([first], tables)
     if output_path == STREAM:
-        files.write_tables(tables, output_path)
+        tables = iter(tables)
+        if (first := next(tables, None)) is not None:
+            files.write_tables(itertools.chain([first], tables), output_path)
         return
+    with contextlib.closing(start_appender(output_path)) as appender:
+        for table in tables:
+            appender.send(table)
+
+
+def start_appender(output_path: str) -> Generator[None, pd.DataFrame]:
+    """Returns a coroutine that does `append_tables` to `output_path` as it is sent them."""
+    appender = _run_appender(output_path)
+    next(appender)
+    return appender
+
+
+def _run_appender(output_path: str) -> Generator[None, pd.DataFrame]:
+    table = yield
     path = pathlib.Path(output_path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    header = _format_rows(first[:0], has_header=True)
+    header = _format_rows(table[:0], has_header=True)
     with path.open("ab") as file:
         stored_rows = []
         if path.is_file():
@@ -51,12 +64,13 @@ def append_tables(tables: Iterable[pd.DataFrame], output_path: str) -> None:
                 f"Continuing {path}; minutes up to {stored_rows[0][0]} are skipped.",
                 file=sys.stderr,
             )
-        for table in tables:
+        while True:
             new_rows = _select_new_rows(table, stored_rows) if stored_rows else table
             if len(new_rows):
                 stored_rows = []
                 file.write(_format_rows(new_rows, has_header=False))
-                file.flush()
+            file.flush()
+            table = yield
 
 
 def _lock_file(file: BinaryIO, path: pathlib.Path) -> None:

@@ -1,14 +1,17 @@
 """The implementation of `python -m experiments.forecast` and `api.forecast`."""
 
+import contextlib
 import functools
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 
 import pandas as pd
 
-from data_tools.config import DataConfig
+from data_tools import files
+from data_tools.config import STREAM, DataConfig
 from data_tools.receipt import Receipt
+from data_tools.streaming import output
 from experiments.commands import driver
-from experiments.load import airspace, earlier, forecaster, scoring, settings, sources
+from experiments.load import airspace, earlier, flights, forecaster, scoring, settings, sources
 from hgrl_jax.io import atomic
 lazy from experiments.reports import forecast_report
 
@@ -34,6 +37,7 @@ class Session:
         self._model_path, self._horizons_min = model_path, horizons_min
         predictor = forecaster.load_predictor(model_path)
         self._forecaster = forecaster.Forecaster(self._groups, predictor, horizons_min)
+        self._lister = flights.FlightLister(self._groups, predictor, horizons_min)
         self._scorecard = scoring.Scorecard(self._groups.limits, horizons_min)
 
     def open_tracks(
@@ -45,16 +49,30 @@ class Session:
         )
 
     def iter_rows(
-        self, state_tables: Iterable[pd.DataFrame], *, keep_for_report: bool = False
+        self,
+        state_tables: Iterable[pd.DataFrame],
+        *,
+        keep_for_report: bool = False,
+        on_flights: Callable[[pd.DataFrame], None] | None = None,
     ) -> Generator[pd.DataFrame]:
-        """Yields the output rows for `state_tables`; `render_report` needs `keep_for_report`."""
+        """Yields the output rows for `state_tables`; `render_report` needs `keep_for_report`.
+
+        `on_flights` receives the flights behind the warnings of each batch of rows.
+        """
         names, observer = [s.name for s in self._groups.sectors], self._forecaster.observer
         try:
             for states in sources.check_entries(state_tables, observer, self._config, self.receipt):
-                for forecasts in self._forecaster.iter_forecasts(states):
+                for forecasts, samples in self._forecaster.iter_batches(states):
                     self._scorecard.add_forecasts(forecasts)
                     if keep_for_report:
                         self._report.add_forecasts(forecasts)
+                    if on_flights:
+                        history = self._forecaster.sampler.history
+                        on_flights(
+                            listed := self._lister.build_rows(states, history, forecasts, samples)
+                        )
+                        if keep_for_report:
+                            self._report.add_flights(listed)
                     yield forecaster.build_rows(forecasts, names, self._horizons_min)
         finally:
             self._update_receipt()
@@ -81,10 +99,21 @@ def run_command(
     report_path: str,
     wait_s: int,
     history: str = "",
+    flights_path: str = "",
 ) -> None:
     """Runs `session` on `config.tracks` after `history`, and writes each path that is set."""
     state_tables = session.open_tracks(history, wait_s=wait_s)
-    rows = session.iter_rows(state_tables, keep_for_report=bool(report_path))
-    driver.write_outputs(
-        config, rows, session.receipt, output_path, report_path, session.render_report
-    )
+    listed: list[pd.DataFrame] = []
+    is_live = config.tracks == STREAM
+    with contextlib.closing(output.start_appender(flights_path)) as appender:
+        on_flights = appender.send if is_live else listed.append
+        rows = session.iter_rows(
+            state_tables,
+            keep_for_report=bool(report_path),
+            on_flights=on_flights if flights_path else None,
+        )
+        driver.write_outputs(
+            config, rows, session.receipt, output_path, report_path, session.render_report
+        )
+    if listed:
+        files.write_tables(listed, flights_path)

@@ -4,8 +4,10 @@ import pandas as pd
 import pytest
 
 from data_tools import pipeline
-from data_tools.config import DataConfig
+from data_tools.airspace import export
+from data_tools.config import STREAM, DataConfig
 from data_tools.receipt import Receipt
+from experiments.commands import forecast
 from experiments.load import airspace, flights, forecaster
 from experiments.studies import restrictions
 from hgrl_jax.forecasting import predictors
@@ -76,3 +78,18 @@ def test_no_advice_overloads_the_receiving_sector(tmp_path, low_limit, expected_
     rows, *_ = list_flights(tmp_path, high_limit=2, low_limit=low_limit)
     assert rows["restriction"].count() == expected_count
     assert rows["advice"].str.startswith("none").all() == (expected_count == 0)
+
+
+def test_the_command_writes_the_same_flights_from_a_file_and_from_a_feed(tmp_path, monkeypatch):
+    monkeypatch.setattr(forecaster, "load_predictor", lambda _: predictors.predict_dead_reckoning)
+    _, states, groups = list_flights(tmp_path, high_limit=3, low_limit=10)
+    export.write_geojson(tmp_path / "layers.geojson", groups.sectors)
+    monkeypatch.setattr(forecast.Session, "open_tracks", lambda *_, **__: iter([states]))
+    for name, tracks in [("file", "tracks.csv"), ("feed", STREAM)]:
+        config = DataConfig(tracks, str(tmp_path / "layers.geojson"))
+        paths = str(tmp_path / f"{name}.html"), str(tmp_path / f"{name}.csv")
+        session = forecast.Session(config, "pretrained", [10, 60])
+        forecast.run_command(session, config, "", paths[0], 0, flights_path=paths[1])
+    rows = pd.read_csv(tmp_path / "file.csv")
+    assert set(rows["restriction"].dropna()) == {"at or below FL340"}
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "feed.csv"), rows)
