@@ -21,6 +21,8 @@ from hgrl_jax import columns, units
 _MINUTE_S = units.SECONDS_PER_MINUTE
 # A track that resumes within this time is one flight, whatever its number.
 _SEAM_S = 3 * _MINUTE_S
+# So many flights do not all end in one minute with data.
+_MIN_LOST_COUNT = 4
 _CHANGED = ["track_deg", "groundspeed_kt", "altitude_ft"]
 
 
@@ -86,7 +88,9 @@ class Stitcher:
                 return table
         table = self._rename_flights(table)
         if 0 < times.to_epoch_seconds(table["time"][:1])[0] - self._seam_s <= _SEAM_S:
-            table = self._repair_seam(table)
+            if self._last_s == self._seam_s and time_s[0] > self._seam_s:
+                table = self._fill_minute(table)
+            table = self._fill_changes(table)
         time_s = times.to_epoch_seconds(table["time"])
         self._last_s = time_s[-1]
         parts = [*self._recent, table[time_s >= self._last_s - _MINUTE_S]]
@@ -132,20 +136,35 @@ class Stitcher:
         flights = table["flight"].map(names).astype("str").fillna(table["flight"])
         return table.assign(flight=flights, **{state_table.TRACK_ENDS: ends})
 
-    def _repair_seam(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Adds a minute that neither part has, and the changes that `table` could not know."""
-        (recent,), first_s = self._recent, times.to_epoch_seconds(table["time"][:1])[0]
-        if first_s == self._last_s + 2 * _MINUTE_S:
-            rows = recent[times.to_epoch_seconds(recent["time"]) == self._last_s]
+    def _fill_minute(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Returns `table` with the states of the minute after the seam, if its part lacks them.
+
+        A part that starts in that minute knows at most the reports of its first instant.
+        """
+        (recent,), time_s = self._recent, times.to_epoch_seconds(table["time"])
+        known = table[time_s == self._last_s + _MINUTE_S]
+        rest = table[len(known) :]
+        rows = recent[times.to_epoch_seconds(recent["time"]) == self._last_s]
+        if len(rows) >= _MIN_LOST_COUNT:
+            known = known[known["flight"].notna() | ~known["has_data"]]
+        is_new = (known["report_age_s"] == 0) & known[columns.CHANGES[0]].isna()
+        if time_s[0] > self._last_s + 2 * _MINUTE_S or not is_new.all():
+            return table
+        if len(known):
+            rows = rows[rows["flight"].notna() & ~rows["flight"].isin(known["flight"])]
+        if rows["flight"].notna().all():
             kinematics = {name: rows[name].to_numpy() for name in state_table.KINEMATICS}
-            if rows["flight"].notna().all():
-                rows = rows.assign(**state_table.extrapolate_states(kinematics, _MINUTE_S))
-            rows = rows.assign(
-                time=rows["time"] + pd.Timedelta(_MINUTE_S, "s"),
-                report_age_s=rows["report_age_s"] + _MINUTE_S,
-                **{state_table.TRACK_ENDS: pd.array([None] * len(rows), "str")},
-            )
-            table = pd.concat([rows, table], ignore_index=True)
+            rows = rows.assign(**state_table.extrapolate_states(kinematics, _MINUTE_S))
+        rows = rows.assign(
+            time=rows["time"] + pd.Timedelta(_MINUTE_S, "s"),
+            report_age_s=rows["report_age_s"] + _MINUTE_S,
+            **{state_table.TRACK_ENDS: pd.array([None] * len(rows), "str")},
+        )
+        return pd.concat([known, rows, rest], ignore_index=True)
+
+    def _fill_changes(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Returns `table` with the changes since the states before the seam."""
+        (recent,) = self._recent
         is_first = times.to_epoch_seconds(table["time"]) <= self._seam_s + _SEAM_S
         head = table[is_first].dropna(subset="flight")
         states = pd.concat([recent, head]).dropna(subset="flight").set_index(["time", "flight"])
