@@ -58,7 +58,7 @@ class Recording:
 
     Attributes:
         time_s: `[T]` sorted minutes, in Unix seconds.
-        has_data: `[T]` whether the minute has a live track or an observed sector.
+        has_data: `[T]` whether the minute has a live track, or every sector is observed.
         is_observed: `[T, S]` the coverage of each sector.
         traffic: with one scenario for each minute.
         flight: `[R]` the flight of each row of `traffic`, hashed as in `passages`.
@@ -170,7 +170,7 @@ class Observer:
         codes, flight_names = pd.factorize(states["flight"])
         return Recording(
             time_s,
-            states["has_data"].to_numpy()[first_rows] | is_observed.any(axis=1),
+            states["has_data"].to_numpy()[first_rows] | is_observed.all(axis=1),
             is_observed,
             traffic,
             pd.util.hash_array(flight_names.to_numpy(object))[codes[is_aircraft][point_index]],

@@ -24,8 +24,8 @@ MAX_GROUP_PERIODS = 50_000_000
 MAX_GAP_S = 5 * units.SECONDS_PER_MINUTE
 
 _MINUTE_S = units.SECONDS_PER_MINUTE
-# At the start of a recording, a sector is unobserved until traffic first reaches it.
-_MAX_LEAD_IN_S = 20 * _MINUTE_S
+# At a recording's start and after a gap, a sector is unobserved until traffic first reaches it.
+_MAX_LEAD_IN_MIN = 20
 _ELEMENTS_PER_BATCH = 2**20
 
 
@@ -232,8 +232,10 @@ def _flag_possible_overload(
         return overload.sum_windows(recording.time_s, flags, MAX_GAP_S, MAX_GAP_S) > 0
 
     is_known = flag_nearby(recording.is_observed)
-    lead_in = recording.is_observed[recording.time_s < recording.time_s[0] + _MAX_LEAD_IN_S]
-    is_known[: len(lead_in)] |= lead_in.any(axis=0) & ~np.logical_or.accumulate(lead_in)
+    for start in np.flatnonzero(np.diff(recording.time_s, prepend=-np.inf) > _MINUTE_S):
+        minutes = slice(start, start + _MAX_LEAD_IN_MIN)
+        lead_in = recording.is_observed[minutes]
+        is_known[minutes] |= lead_in.any(axis=0) & ~np.logical_or.accumulate(lead_in)
     is_covered = ~is_known @ groups.T.astype(np.float32) == 0
     is_doubtful = ~statistics.is_observed & flag_nearby(statistics.is_overloaded)
     is_overloaded = statistics.is_overloaded | (is_doubtful & (groups.sum(axis=1) > 1))

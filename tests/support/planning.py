@@ -17,24 +17,25 @@ SECTORS = ";".join(
 
 @functools.cache
 def make_tracks():
-    """Returns 100 minutes of traffic. Flights that start in minutes 35 to 55 are 6 times denser."""
+    """Returns 100 minutes of traffic. Flights from minutes 32 to 48 are 10 times denser."""
     random = np.random.default_rng(0)
-    starts_min = [*range(0, 96, 3), *random.uniform(35, 55, 36)]
+    starts_min = [*range(0, 96, 3), *random.uniform(32, 48, 48)]
+    # Flights start and end outside the sectors, as any other would look like an outage.
     flights = [
         traffic.make_flight(
             f"{0x400000 + index:x}",
-            range(int(start_min) * 60, min(int(start_min) + 14, 100) * 60, 20),
-            latitude=random.uniform(-0.3, 0.3),
-            longitude=random.uniform(-1, 2),
-            altitude=random.choice([33_000, 35_000, 36_000]),
-            track=random.choice([90, 270]) + random.uniform(-30, 30),
+            range(int(start_min) * 60, min(int(start_min) + 20, 100) * 60, 20),
+            latitude=1.05 if index % 2 else -1.05,
+            longitude=random.uniform(-0.8, 1.8),
+            altitude=random.choice([35_000, 36_000, 37_000]),
+            track=180 * (index % 2) + random.uniform(-20, 20),
             rate=random.choice([0, 0, -500]),
         )
         for index, start_min in enumerate(starts_min)
     ]
     # A sector is unobserved until its first report.
     first_flights = [
-        traffic.make_flight(f"50000{n}", range(0, 600 + 240 * n, 20), longitude=n - 0.9)
+        traffic.make_flight(f"50000{n}", range(0, 600, 20), longitude=n - 0.9, track=0)
         for n in range(3)
     ]
     return traffic.concat_tracks(*flights, *first_flights)

@@ -138,7 +138,7 @@ def test_the_default_cost_halves_the_overload_of_hindsight_even_beyond_the_budge
     given = planning.make_plan(tracks, date=FRIDAY, scheme=plan.scheme.rows)
     cautious = planning.make_plan(tracks, date=FRIDAY, overload_cost=1000)
     hindsight, default, least = (
-        scheme.rows["overload_minutes"].sum()
+        scheme.rows["overload_minutes"] @ (scheme.members.sum(axis=1) > 1)
         for scheme in (given.scheme, given.optimum, cautious.scheme)
     )
     assert least <= default <= (hindsight + least) / 2 < hindsight

@@ -69,6 +69,18 @@ def test_groups_may_name_a_union_and_options_may_be_lists_or_dicts():
     assert rows["sector"].tolist() == ["A+C", "B"]
 
 
+def test_a_sector_that_traffic_reaches_late_is_merged_only_after_a_short_wait(plan):
+    def get_first_sectors(wait_min):
+        is_observed = np.ones_like(plan.recording.is_observed)
+        is_observed[:wait_min, 2] = False
+        recording = plan.recording.__replace__(is_observed=is_observed)
+        rows = schemes.plan_with_hindsight(recording, plan.airspace, plan.settings).rows
+        return planning.get_open_sectors(rows, 0)
+
+    assert get_first_sectors(15) == ["A+B+C"]
+    assert get_first_sectors(25) == ["A+B", "C"]
+
+
 def test_a_long_gap_is_not_planned_as_quiet():
     tracks = planning.make_tracks()
     minute = (tracks["timestamp"] - traffic.T0).dt.total_seconds() / 60
@@ -104,9 +116,11 @@ def test_the_hours_between_two_recordings_have_no_positions(plan):
     assert "379 minutes" in str(both.receipt)
 
 
-def test_a_sector_below_the_recording_is_named_as_the_cause_of_a_position(plan):
+def test_a_sector_below_the_recording_is_named_and_is_no_position(plan):
     result = planning.make_plan(sectors=f"{planning.SECTORS};low=box:-1,-1,2,1,FL100,FL245")
     assert planning.get_open_sectors(result.scheme.rows, 95) == ["A+B+C", "low"]
+    totals, expected = (schemes.summarise_scheme(p.scheme.rows) for p in (result, plan))
+    assert totals == pytest.approx(expected | {"unobserved_hours": 100 / 60})
     assert "mostly unobserved: low" in str(result.receipt)
     assert "Mostly unobserved: low." in report.render_page(result)
     assert "mostly unobserved" not in str(plan.receipt)
