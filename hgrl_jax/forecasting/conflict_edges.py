@@ -73,16 +73,6 @@ def _select_edges(receivers: jax.Array, candidates: jax.Array, rows: jax.Array) 
     return jnp.where(jnp.isfinite(scores), jnp.take_along_axis(rows, index, axis=1), -1)
 
 
-def _embed_rows(history: History, rows: np.ndarray) -> np.ndarray:
-    states = history.states[rows].astype(float)
-    distance_nm = states[:, histories.SPEED, None] * _SEARCH_MIN / 60
-    position = states[:, histories.POSITION] + distance_nm * states[:, histories.DIRECTION]
-    altitude_ft = states[:, histories.ALTITUDE] + 2 * states[:, histories.RATE]
-    # The last coordinate separates the minutes by more than the search radius.
-    minutes = 8 * _SEARCH_RADIUS_NM * history.get_minutes(rows)
-    return np.column_stack([position, altitude_ft / _SEARCH_FT_PER_NM, minutes])
-
-
 def find_minute_rows(history: History, rows: np.ndarray) -> np.ndarray:
     """Returns, ascending, every row of `history` in a minute of one of `rows`."""
     minutes = np.unique(history.get_minutes(rows))
@@ -90,35 +80,44 @@ def find_minute_rows(history: History, rows: np.ndarray) -> np.ndarray:
     return np.concatenate([rows[:0], *map(np.arange, starts, ends, strict=True)])
 
 
-class ConflictFinder:
-    """Searches `history` in the minutes of `rows`."""
+class TrafficIndex:
+    """A k-d tree of the rows `present` of `history`, extrapolated to `time_min` ahead.
 
-    def __init__(self, history: History, rows: np.ndarray) -> None:
-        self._history, present = history, find_minute_rows(history, rows)
-        self._tree = spatial.KDTree(_embed_rows(history, present), balanced_tree=False)
+    `ft_per_nm` is the difference in altitude that counts as 1 NM.
+    """
+
+    def __init__(
+        self, history: History, present: np.ndarray, time_min: float, ft_per_nm: float
+    ) -> None:
+        self._history, self._time_min, self._ft_per_nm = history, time_min, ft_per_nm
+        self._tree = spatial.KDTree(self._embed_rows(present), balanced_tree=False)
         self._present = np.append(present, -1)
 
-    def find_candidates(self, rows: np.ndarray) -> np.ndarray:
-        """Returns `[N, candidates]` the rows of the traffic around `rows`, padded with -1."""
+    def _embed_rows(self, rows: np.ndarray) -> np.ndarray:
+        states = self._history.states[rows].astype(float)
+        distance_nm = states[:, histories.SPEED, None] * self._time_min / 60
+        position = states[:, histories.POSITION] + distance_nm * states[:, histories.DIRECTION]
+        # A climb seldom lasts, so it is extrapolated for half the time.
+        altitude_ft = states[:, histories.ALTITUDE] + self._time_min / 2 * states[:, histories.RATE]
+        # The last coordinate separates the minutes by more than the search radius.
+        minutes = 8 * _SEARCH_RADIUS_NM * self._history.get_minutes(rows)
+        return np.column_stack([position, altitude_ft / self._ft_per_nm, minutes])
+
+    def find_nearest(self, rows: np.ndarray) -> np.ndarray:
+        """Returns `[N, candidates]` the nearest others in the minute of each of `rows`, or -1."""
         _, index = self._tree.query(
-            _embed_rows(self._history, rows),
-            _CANDIDATE_COUNT + 1,
-            distance_upper_bound=_SEARCH_RADIUS_NM,
+            self._embed_rows(rows), _CANDIDATE_COUNT + 1, distance_upper_bound=_SEARCH_RADIUS_NM
         )
         found = self._present[index].astype(np.int32)
         return np.where(found == rows[:, None], -1, found)
 
-    def select_edges(self, rows: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        """Returns `[N, EDGE_COUNT]` the `candidates` of `rows` that rank first, padded with -1."""
-        states, parts = self._history.states, []
-        for start in range(0, len(rows), _BATCH_SIZE):
-            batch = np.minimum(start + np.arange(_BATCH_SIZE), len(rows) - 1)
-            senders = states.take(candidates[batch], axis=0)
-            parts.append(_select_edges(states[rows[batch]], senders, candidates[batch]))
-        return np.concatenate([candidates[:0, :EDGE_COUNT], *parts])[: len(rows)]
-
 
 def find_conflicts(history: History, rows: np.ndarray) -> np.ndarray:
     """Returns `[N, EDGE_COUNT]` the rows of `history` that send edges to `rows`, or -1."""
-    finder = ConflictFinder(history, rows)
-    return finder.select_edges(rows, finder.find_candidates(rows))
+    index = TrafficIndex(history, find_minute_rows(history, rows), _SEARCH_MIN, _SEARCH_FT_PER_NM)
+    candidates, parts = index.find_nearest(rows), []
+    for start in range(0, len(rows), _BATCH_SIZE):
+        batch = np.minimum(start + np.arange(_BATCH_SIZE), len(rows) - 1)
+        senders = history.states.take(candidates[batch], axis=0)
+        parts.append(_select_edges(history.states[rows[batch]], senders, candidates[batch]))
+    return np.concatenate([candidates[:0, :EDGE_COUNT], *parts])[: len(rows)]

@@ -1,6 +1,5 @@
 """Samples the future states of the aircraft that are tracked now."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -70,12 +69,17 @@ def _compute_points(states: Any, sampled: paths.Paths, minute: int) -> Any:
     return apply_motion(states[:, None], xp.moveaxis(motion, 0, -1), xp.moveaxis(changes, 0, -1))
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _sample_batch(module: Any, variables: Any, inputs: Any, seeds: jax.Array) -> paths.Paths:
     """Returns the paths of `inputs` at their knots; `[N, 2]` `seeds` are raw random keys."""
     predicted = module.apply(variables, features.compute_features(inputs))
     keys = jax.random.wrap_key_data(seeds, impl="threefry2x32")
     return paths.sample_paths(predicted, inputs.aircraft[:, 0, histories.SPEED], keys)
+
+
+# The lower level compiles faster and runs as fast. Only an outermost `jit` may set it.
+_sample_batch_jit = jax.jit(
+    _sample_batch, static_argnums=0, compiler_options={"xla_backend_optimization_level": 1}
+)
 
 
 def predict_paths(params: Any, inputs: Any, key: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -122,7 +126,7 @@ class NetworkPredictor:
         for batch, inputs in self._finder.iter_batches(history, rows, knots_min):
             seeds = np.column_stack([history.get_flights(batch), history.get_minutes(batch)])
             parts.append(
-                _sample_batch(self._module, self._variables, inputs, seeds.astype(np.uint32))
+                _sample_batch_jit(self._module, self._variables, inputs, seeds.astype(np.uint32))
             )
         return paths.Paths._make(np.concatenate(field, -2) for field in zip(*parts, strict=True))
 

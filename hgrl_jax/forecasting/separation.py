@@ -18,9 +18,11 @@ FLOOR_FT = 18_000.0
 # Either aircraft of a pair switches in one of two rounds.
 _ROUND_COUNT = 2
 # A pair is tested if straight flight brings it within the minima plus these, times the horizon.
-_MARGIN_NM_PER_MIN, _MARGIN_FPM = 2.5, 700.0
+_MARGIN_NM_PER_MIN, _MARGIN_FPM = 3.0, 1000.0
+_SEARCH_FT_PER_NM = 200.0
+_NEAR_NM, _NEAR_FT = 12.0, 2500.0
 # A switch is worth this squared distance from the present path for each loss that it avoids.
-_LOSS_COST_NM2 = 200.0
+_LOSS_COST_NM2 = 400.0
 
 
 class Traffic(NamedTuple):
@@ -63,43 +65,46 @@ def compute_loss_fraction(
 
 
 def _find_pairs(
-    history: History, finder: conflict_edges.ConflictFinder, rows: np.ndarray, times_min: list[int]
+    history: History,
+    index: conflict_edges.TrafficIndex,
+    rows: np.ndarray,
+    times_min: tuple[int, int],
 ) -> np.ndarray:
-    """Returns `[3, P]` a segment of `times_min`, one of `rows`, and a row that it could meet."""
+    """Returns `[2, P]` one of `rows`, and a row of `index` that it could meet within `times_min`."""
     rows = rows[history.states[rows, histories.ALTITUDE] >= FLOOR_FT]
-    candidates = finder.find_candidates(rows)
-    is_high = (candidates >= 0) & (history.states[candidates, histories.ALTITUDE] >= FLOOR_FT)
-    own, other = rows.repeat(is_high.sum(axis=1)), candidates[is_high]
-    pair = conflict_edges.compute_pairs(history.states[own], history.states[other], True)
+    candidates = index.find_nearest(rows)
+    pairs = np.stack([rows.repeat(np.sum(candidates >= 0, axis=1)), candidates[candidates >= 0]])
+    own, other = history.states.take(pairs, axis=0)
+    pair = conflict_edges.compute_pairs(own, other, True)
     offset, rate = np.array(pair[:3]), np.array([pair.dvx_kt / 60, pair.dvy_kt / 60, pair.dvz_fpm])
-    parts = []
-    for segment, (start_min, end_min) in enumerate(itertools.pairwise(times_min)):
-        fraction = compute_loss_fraction(
-            offset + start_min * rate,
-            offset + end_min * rate,
-            conflict_edges.SEPARATION_NM + _MARGIN_NM_PER_MIN * end_min,
-            conflict_edges.LOSS_FT + _MARGIN_FPM * end_min,
-        )
-        index = np.flatnonzero(fraction < 1)
-        parts.append([np.full(len(index), segment), own[index], other[index]])
-    return np.hstack(parts)
+    start_min, end_min = times_min
+    # Either aircraft may level off, which the vertical margin allows for.
+    fraction = compute_loss_fraction(
+        offset + start_min * rate,
+        offset + end_min * rate,
+        conflict_edges.SEPARATION_NM + _MARGIN_NM_PER_MIN * end_min,
+        conflict_edges.LOSS_FT + (_MARGIN_FPM + np.abs(pair.dvz_fpm) / 2) * end_min,
+    )
+    return pairs[:, fraction < 1]
 
 
 def find_traffic(history: History, rows: np.ndarray, knots_min: np.ndarray) -> Traffic:
     """Returns `rows` of `history`, and every aircraft that can alter their paths to `knots_min`."""
     times_min = [0, *knots_min[knots_min <= conflict_edges.LOOK_AHEAD_MIN].tolist()]
-    finder, rows = conflict_edges.ConflictFinder(history, rows), np.unique(rows)
-    found = _find_pairs(history, finder, rows, times_min)
-    # Each round reads the neighbours' paths from the round before.
-    for segment in np.arange(len(times_min) - 1).repeat(_ROUND_COUNT)[::-1]:
-        added = np.unique(found[2, found[0] == segment])
-        if len(added := added[~np.isin(added, rows)]):
-            found = np.hstack([found, _find_pairs(history, finder, added, times_min)])
+    present, rows = conflict_edges.find_minute_rows(history, rows), np.unique(rows)
+    present = present[history.states[present, histories.ALTITUDE] >= FLOOR_FT]
+    segments = []
+    # Each round reads the neighbours' paths from the round before, so the search runs backwards.
+    for segment in reversed(list(itertools.pairwise(times_min))):
+        index = conflict_edges.TrafficIndex(history, present, sum(segment) / 2, _SEARCH_FT_PER_NM)
+        added, parts = rows, []
+        for _ in range(_ROUND_COUNT):
+            parts.append(_find_pairs(history, index, added, segment))
+            added = np.setdiff1d(parts[-1][1], rows)
             rows = np.sort(np.append(rows, added))
-    found = found[:, np.isin(found[2], rows)]
-    found = found[:, np.argsort(found[1], kind="stable")]
-    segments = range(len(times_min) - 1)
-    return Traffic(rows, [np.searchsorted(rows, found[1:, found[0] == s]) for s in segments])
+        pairs = np.hstack(parts)
+        segments.append(pairs[:, np.argsort(pairs[0], kind="stable")])
+    return Traffic(rows, [np.searchsorted(rows, pairs) for pairs in reversed(segments)])
 
 
 def _locate_motion(states: np.ndarray, motion: np.ndarray) -> np.ndarray:
@@ -109,7 +114,8 @@ def _locate_motion(states: np.ndarray, motion: np.ndarray) -> np.ndarray:
     height = np.sqrt(1 - (motion[0] ** 2 + motion[1] ** 2) / histories.EARTH_RADIUS_NM**2)
     terms = zip((position, forward, right), (height, motion[0], motion[1]), strict=True)
     located = sum(axis.T[..., None] * length for axis, length in terms)
-    return np.concatenate([located, [states[:, histories.ALTITUDE, None] + motion[2]]])
+    altitude_ft = states[:, histories.ALTITUDE, None] + motion[2]
+    return np.ascontiguousarray(np.concatenate([located, altitude_ft[None]]))
 
 
 def _count_losses(start: np.ndarray, end: np.ndarray) -> np.ndarray:
@@ -135,19 +141,33 @@ def _select_paths(
     samples = np.arange(paths.SAMPLE_COUNT)
     selected, current = np.tile(samples, (len(keys), 1)), ends.copy()
     scales = np.array([1, 1, 1, paths.MISMATCH_FT_PER_NM], np.float32)[:, None, None]
-    offset = starts[:, other] - starts[:, own]
-    is_loss = mask & (_count_losses(offset, ends[:, other] - ends[:, own]) > 0)
+    # Most pairs stay apart vertically, so only the other samples are tested in full.
+    gaps_ft = [points[3, other] - points[3, own] for points in (starts, ends)]
+    is_loss = mask & (np.minimum(*gaps_ft) < conflict_edges.LOSS_FT)
+    is_loss &= np.maximum(*gaps_ft) > -conflict_edges.LOSS_FT
+
+    def compute_offsets(pair: np.ndarray, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own_index, other_index = pairs[:, pair] * paths.SAMPLE_COUNT + sample
+        start, end = starts.reshape(4, -1), current.reshape(4, -1)
+        return (
+            start.take(other_index, axis=1) - start.take(own_index, axis=1),
+            end.take(other_index, axis=1) - end.take(own_index, axis=1),
+        )
+
+    changed = np.nonzero(is_loss)
     for round_index in range(_ROUND_COUNT):
+        is_loss[changed] = _count_losses(*compute_offsets(*changed)) > 0
         has_turn = (keys[own] < keys[other])[:, None] == (samples + round_index) % 2
         is_switching = np.zeros(selected.shape, bool)
         pair, sample = np.nonzero(is_loss & has_turn)
         is_switching[own[pair], sample] = True
-        # Every alternative is tested against all of the aircraft's neighbours.
+        # Every alternative is tested against the neighbours that pass near the present path.
         sample, pair = np.nonzero((is_switching[own] & mask).T)
-        if not len(pair):
-            continue
+        start, end = compute_offsets(pair, sample)
+        is_near = compute_loss_fraction(start, end, _NEAR_NM, _NEAR_FT) < 1
+        sample, pair = sample[is_near], pair[is_near]
         targets = current[:, other[pair], sample, None] - ends[:, own[pair]]
-        losses = _count_losses(offset[:, pair, sample, None], targets)
+        losses = _count_losses(start[:, is_near, None], targets)
         first = np.flatnonzero(np.diff(sample * len(keys) + own[pair], prepend=-1))
         aircraft, sample = own[pair[first]], sample[first]
         cost = _LOSS_COST_NM2 * np.add.reduceat(losses, first)
@@ -156,10 +176,7 @@ def _select_paths(
             cost += np.sum(distance**2, axis=0)
         selected[aircraft, sample] = cost.argmin(axis=1)
         current[:, aircraft, sample] = ends[:, aircraft, selected[aircraft, sample]]
-        if round_index + 1 < _ROUND_COUNT:
-            pair, sample = np.nonzero((is_switching[own] | is_switching[other]) & mask)
-            targets = current[:, other[pair], sample] - current[:, own[pair], sample]
-            is_loss[pair, sample] = _count_losses(offset[:, pair, sample], targets) > 0
+        changed = np.nonzero((is_switching[own] | is_switching[other]) & mask)
     return selected
 
 
