@@ -2,8 +2,7 @@
 
 Aircraft also go missing routinely, as at the edge of a recording's range. So each zone learns its
 own rate of missing aircraft per tracked aircraft-minute. The score is the Poisson log-likelihood
-ratio of a much higher rate to that one: a missing aircraft raises it, a tracked one lowers it, and
-an empty zone leaves it unchanged.
+ratio of a much higher rate to that one: a missing aircraft raises it, and a tracked one lowers it.
 """
 
 from typing import NamedTuple
@@ -16,6 +15,8 @@ _SCORE_THRESHOLD = 7.0
 _SILENT_SCORE_THRESHOLD = 2.5
 # The maximum score sets how much tracked traffic ends an outage.
 _MAX_SCORE, _MAX_SCORE_PER_BASELINE = 14.0, 4.0
+# A lasting outage keeps losing flights, so gradual losses are forgotten in about an hour.
+_SCORE_DECAY = 1 - 1 / 60
 # The routine rate's minimum, and its prior as missing aircraft and tracked aircraft-minutes.
 _MIN_RATE, _PRIOR_TOTALS = 0.01, np.array([[0.5], [20.0]])
 # The rate in an outage is this offset plus this multiple of the routine rate.
@@ -75,6 +76,8 @@ class OutageDetector:
         """
         is_outage, has_dropped = np.zeros((2, *counts.tracked.shape), bool)
         for minute, (tracked, missing, appeared, sparse) in enumerate(zip(*counts, strict=True)):
+            if not is_silent[minute]:
+                self._score = self._score * np.where(self._recovery_count > 0, 1, _SCORE_DECAY)
             self._update_score(tracked, missing, appeared)
             self._mean_counts += (np.stack([tracked, sparse]) - self._mean_counts) / _MEAN_MINUTES
             if not is_silent[minute]:

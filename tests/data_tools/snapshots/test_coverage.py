@@ -157,6 +157,16 @@ def test_an_outage_over_half_of_a_sector_lasts_until_the_tracks_return():
     assert get_unobserved_minutes(table, "all") == [0, 1, *range(21, 32)]
 
 
+@pytest.mark.parametrize(("is_silent", "expected_count"), [(False, 26), (True, 100)])
+def test_gradual_losses_are_forgotten_unless_the_recording_is_silent(is_silent, expected_count):
+    tracked, missing = np.array([[2]] * 60 + [[0]] * 101), np.zeros((161, 1))
+    missing[60:62, 0] = 1, 2
+    counts = outages.Counts(tracked, missing, 0 * tracked, 0 * tracked)
+    is_outage, _ = outages.OutageDetector(1).flag_outages(counts, is_silent & (np.arange(161) > 61))
+    # The score is 10.7 at minute 61, and 10.7 (59 / 60) ** n exceeds 7 up to n = 25.
+    assert is_outage.sum() == expected_count
+
+
 def test_the_loss_of_three_flights_in_four_lasts_until_they_return():
     tracks = make_flow(150, 30)
     is_lost = tracks["icao24"].map(lambda address: int(address, 16) % 4 > 0)
@@ -255,7 +265,7 @@ def test_coverage_is_the_same_in_chunks_of_any_length():
     states = build_states(tracks[~is_sparse])
     airspaces = sectors.read(DataConfig(sectors=SECTORS))
     expected = coverage.CoverageTracker(airspaces).flag_observed(states)
-    assert 0.2 < expected.mean(axis=None) < 0.8
+    assert 0.2 < expected.mean(axis=None) < 0.9
     chunk = np.cumsum(rng.random(91) < 0.5)[get_minutes(states["time"]).astype(int)]
     tracker = coverage.CoverageTracker(airspaces)
     parts = [tracker.flag_observed(part) for _, part in states.groupby(chunk)]
