@@ -70,7 +70,7 @@ def _find_pairs(
     rows: np.ndarray,
     times_min: tuple[int, int],
 ) -> np.ndarray:
-    """Returns `[2, P]` one of `rows`, and a row of `index` that it could meet within `times_min`."""
+    """Returns `[2, P]` one of `rows`, and a row of `index` that it could meet in `times_min`."""
     rows = rows[history.states[rows, histories.ALTITUDE] >= FLOOR_FT]
     candidates = index.find_nearest(rows)
     pairs = np.stack([rows.repeat(np.sum(candidates >= 0, axis=1)), candidates[candidates >= 0]])
