@@ -42,7 +42,8 @@ def render_page(plan: Plan) -> str:
     overload = pd.DataFrame(statistics.is_overloaded, columns=names).groupby(hour).sum()
     # A recording that ends on the hour has one minute in its last hour.
     hours = load.index[(hour.value_counts()[load.index] > 1) | (len(load) == 1)]
-    positions = _count_positions(rows, recording.time_s).groupby(hour).agg(["mean", "max"])
+    position_counts = _count_positions(rows[schemes.flag_positions(rows)], recording.time_s)
+    positions = position_counts.groupby(hour).agg(["mean", "max"])
     layout = timeline.build_timeline(plan.scheme, names, airspace.display_order)
     intervals = scheme_table.list_intervals(plan, layout["excerpt"])
     # A live page is written every minute, and this figure would take most of the time.

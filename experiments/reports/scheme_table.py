@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from data_tools.readers import times
+from experiments.load import schemes
 from experiments.load.planner import Plan
 
 # An interval with more positions lists only those that have changed.
@@ -16,9 +17,9 @@ MAX_LISTED_POSITIONS = 12
 def list_intervals(plan: Plan, day: pd.Timestamp | None = None) -> list[dict[str, Any]]:
     """Returns the intervals of the scheme of `plan`; with `day`, those that overlap that UTC day.
 
-    Each has `start`, `end`, `positions`, `overload_minutes` and `peak`: the load, sector and time
-    of its highest load, or None. A position is a row of the scheme, with `is_new` and with
-    `members` if its name does not list them.
+    Each has `start`, `end`, `positions`, `position_count` (of those observed), `overload_minutes`
+    and `peak`: the load, sector and time of its highest load, or None.
+    A position is a row of the scheme, with `is_new`, and `members` if its name is no list of them.
     """
     scheme, time = plan.scheme, times.to_utc(plan.recording.time_s)
     rows, names = scheme.rows.reset_index(drop=True), [s.name for s in plan.airspace.sectors]
@@ -46,6 +47,7 @@ def list_intervals(plan: Plan, day: pd.Timestamp | None = None) -> list[dict[str
                 "start": start,
                 "end": end,
                 "positions": positions,
+                "position_count": int(schemes.flag_positions(group).sum()),
                 "overload_minutes": group["overload_minutes"].sum(),
                 "peak": peak,
             }

@@ -31,7 +31,7 @@ def page_path(plan, tmp_path_factory):
 def test_the_scheme_is_a_table_and_each_peak_has_its_time(plan, page_path, open_page):
     page, expected = open_page(page_path), []
     for (start, end), rows in plan.scheme.rows.groupby(["start", "end"]):
-        expected += [f"{start:%H:%M} to {end:%H:%M}", str(len(rows)), *rows["sector"]]
+        expected += [f"{start:%H:%M} to {end:%H:%M}", str(rows["peak_load"].count()), *rows["sector"]]
     assert len(expected) > 3
     cells = ".scheme tbody :is(th, td:nth-child(2), td:nth-child(3) span)"
     assert get_texts(page, cells) == expected
@@ -39,6 +39,7 @@ def test_the_scheme_is_a_table_and_each_peak_has_its_time(plan, page_path, open_
     # The occupancy of B, counted from the tracks on each whole minute.
     tracks = planning.make_tracks()
     is_inside = (tracks["timestamp"].dt.second == 0) & tracks["longitude"].between(0, 1)
+    is_inside &= tracks["latitude"].between(-1, 1)
     counts = tracks[is_inside].groupby("timestamp").size()
     cell = ".ranking tr:has(th:text-is('B')) td:nth-child(7)"
     assert get_texts(page, cell) == [f"{counts.max()} {counts.idxmax():%H:%M}"]
