@@ -37,7 +37,7 @@ _LEVEL_ERROR = 0.6
 _CONSENSUS_HOURS, _SHARPNESS = 1.0, 2
 
 
-def _divide(total: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _divide_sums(total: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Returns `total / weight`, NaN where `weight` is 0."""
     return total / np.where(weight > 0, weight, np.nan)
 
@@ -116,7 +116,7 @@ class ProfileForecaster:
             ids = self._hour * _BINS_PER_HOUR + np.arange(_BINS_PER_HOUR)
             values = self._observed.reshape(_BINS_PER_HOUR, _BIN_MIN, -1)
             counts = np.isfinite(values).sum(axis=1)
-            self._bins[ids % _CAPACITY] = _divide(np.nansum(values, axis=1), counts)
+            self._bins[ids % _CAPACITY] = _divide_sums(np.nansum(values, axis=1), counts)
             self._bin_ids[ids % _CAPACITY] = ids
             decay = self._decay[:, -1:, :1, None] ** (hour - self._hour - 1)
             self._carry = decay * self._sums[:, -1:]
@@ -144,7 +144,7 @@ class ProfileForecaster:
         today = first + np.arange(-local.hour * _BINS_PER_HOUR, 0).reshape(-1, _BINS_PER_HOUR)
         sums = _sum_days(self._score_days(today, lags[is_stored], values, prior), values)
         total, weight = sums[:, 1:-1] + _NEIGHBOR_WEIGHT * (sums[:, :-2] + sums[:, 2:])
-        return _divide(total, weight)
+        return _divide_sums(total, weight)
 
     def _compute_errors(self, values: np.ndarray, expected: np.ndarray) -> np.ndarray:
         """Returns the squared errors of hourly `values`, relative to what chance alone gives."""
@@ -167,7 +167,7 @@ class ProfileForecaster:
         errors = self._compute_errors(earlier.mean(axis=2), today.mean(axis=1))
         decay = np.exp(-_HOUR_MIN / _ERROR_MEMORY_MIN * np.arange(len(ids)))[::-1]
         total, weight = decay @ np.nan_to_num(errors), decay @ np.isfinite(errors)
-        consensus = _divide(*_sum_days(prior[:, None], ahead))
+        consensus = _divide_sums(*_sum_days(prior[:, None], ahead))
         counts = np.isfinite(ahead).sum(axis=1)
         levels = [
             np.nansum(v, axis=1) / np.maximum(counts, 1) for v in (ahead, consensus + 0 * ahead)
@@ -203,7 +203,7 @@ class ProfileForecaster:
         sums = np.moveaxis(self._sums[:, offsets_min, :, None], 2, 1)
         (total, count, matched, expected, matched_count), long_sums = sums
         horizons_min = self._horizons_min[:, None]
-        trailing, usual = _divide(total, count), _divide(long_sums[0], long_sums[1])
+        trailing, long_mean = _divide_sums(total, count), _divide_sums(long_sums[0], long_sums[1])
         prior = _LEVEL_PRIOR * self._dispersion
         level = (long_sums[2] + prior) / (long_sums[3] + prior)
         profile = self._interpolate_profile(offsets_min[:, None] + self._horizons_min)
@@ -219,9 +219,11 @@ class ProfileForecaster:
         regressors = np.stack(
             np.broadcast_arrays(trailing - mean, departure, (level - 1) * profile), axis=-1
         )
-        drift = _DRIFT * np.maximum(np.sqrt(elapsed), elapsed**0.75) * np.maximum(trailing, usual)
+        drift = (
+            _DRIFT * np.maximum(np.sqrt(elapsed), elapsed**0.75) * np.maximum(trailing, long_mean)
+        )
         # The further ahead, the less of the recent departure from the longer mean remains.
-        reverted = trailing + (usual - trailing) * horizons_min / (3 * _LONG_MIN)
+        reverted = trailing + (long_mean - trailing) * horizons_min / (3 * _LONG_MIN)
         mean = np.where(has_profile, mean, reverted)
         deviation = np.where(has_profile, level_error, drift)
         return mean, self._dispersion * mean + deviation**2, np.nan_to_num(regressors), has_profile
