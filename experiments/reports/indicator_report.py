@@ -43,7 +43,7 @@ def render_page(hours: interaction_hours.InteractionHours) -> str:
             parts += [
                 page.Heading("Sectors by density and structure"),
                 "A circle's area shows flight hours, and the curves join equal scores. The charts "
-                f"have {len(charted)} of the {len(sectors)} sectors: those with the highest scores.",
+                f"have {len(charted)} of the {len(sectors)} sectors, with the highest scores.",
                 _draw_scatter(charted),
                 _draw_bars(charted),
             ]

@@ -7,6 +7,7 @@ from typing import Any
 import matplotlib as mpl
 import matplotlib.dates as mdates
 import numpy as np
+from matplotlib import patheffects
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
@@ -158,7 +159,7 @@ def _label_points(ax: Any, xy_nm: np.ndarray, labels: np.ndarray) -> None:
     ax.autoscale_view()
     spans_nm = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1)
     points = xy_nm * np.min(_PANEL_SIZE_PT / spans_nm)
-    centers = np.zeros((0, 2))
+    centers, halo = np.zeros((0, 2)), [patheffects.withStroke(linewidth=2, foreground="white")]
     line = {"arrowstyle": "-", "color": "#8a94a2", "linewidth": 0.4, "shrinkA": 0, "shrinkB": 2}
     for xy, point, label in zip(xy_nm, points, labels, strict=True):
         distances = np.abs(point + _LABEL_OFFSETS_PT[:, None] - centers)
@@ -166,7 +167,7 @@ def _label_points(ax: Any, xy_nm: np.ndarray, labels: np.ndarray) -> None:
         offset = _LABEL_OFFSETS_PT[overlap_counts.argmin()]
         centers = np.vstack([centers, point + offset])
         style = {"size": 6, "ha": "center", "va": "center", "textcoords": "offset points"}
-        ax.annotate(label, xy, offset, arrowprops=line, **style)
+        ax.annotate(label, xy, offset, arrowprops=line, path_effects=halo, **style)
 
 
 def describe_pools(pools: Sequence[base.Pool], minute: minutes.Minutes) -> str:

@@ -66,7 +66,7 @@ function createAdviceRow(minute, sector, horizon_min) {
   const summary = createHtml(
     "summary",
     createHtml("b", `${formatClock(60 * (minute + horizon_min))} `),
-    `Advice: ${advice} `,
+    `Advice: ${advice} `.replace("Advice: none:", "No measure:"),
     createElement("span", "muted", flights.length ? `(${flights.length} tracked, led by ${names})` : "(no tracked flight)"),
   );
   const table = flights.length ? createHtml("table", createRow("th", FLIGHT_COLUMNS), ...flights.map((cells) => createRow("td", cells))) : "";

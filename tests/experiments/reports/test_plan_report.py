@@ -31,7 +31,11 @@ def page_path(plan, tmp_path_factory):
 def test_the_scheme_is_a_table_and_each_peak_has_its_time(plan, page_path, open_page):
     page, expected = open_page(page_path), []
     for (start, end), rows in plan.scheme.rows.groupby(["start", "end"]):
-        expected += [f"{start:%H:%M} to {end:%H:%M}", str(rows["peak_load"].count()), *rows["sector"]]
+        expected += [
+            f"{start:%H:%M} to {end:%H:%M}",
+            str(rows["peak_load"].count()),
+            *rows["sector"],
+        ]
     assert len(expected) > 3
     cells = ".scheme tbody :is(th, td:nth-child(2), td:nth-child(3) span)"
     assert get_texts(page, cells) == expected
