@@ -124,11 +124,11 @@ class History:
         """Returns the row of the same flight `offsets_min` after each of `rows`, or -1."""
         if np.abs(offsets_min).max(initial=0) > MAX_OFFSET_MIN:
             raise ValueError(f"offsets_min must be within {MAX_OFFSET_MIN} of 0.")
-        slots, timeline = self._timeline
+        slots, timeline = self.timeline
         return timeline.take(slots[rows] + offsets_min)
 
     @functools.cached_property
-    def _timeline(self) -> tuple[np.ndarray, np.ndarray]:
+    def timeline(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's index in an array of rows by flight and minute, and that array, -1 in gaps."""
         minutes, flights = self.get_minutes(), self.get_flights()
         keys = flights << (63 - _FLIGHT_BITS) | (minutes - minutes.min())
