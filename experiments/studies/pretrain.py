@@ -37,6 +37,8 @@ def build_recordings(states: pd.DataFrame, seed: int) -> list[histories.History]
     for _, cell in states.groupby(cells):
         if generator.random() < _CROP_FRACTION:
             is_kept = cell["altitude_ft"].between(*generator.choice(_CROP_LIMITS_FT))
+            if not is_kept.any():
+                continue
             crop = histories.History.from_table(cell[is_kept])
             is_first = crop.find_rows(np.arange(len(crop)), np.array(-1)) < 0
             crop.states[is_first, histories.CHANGES] = 0
