@@ -10,14 +10,22 @@ from collections.abc import Callable
 from mypy import plugin, types
 
 
-def _select_overload(context: plugin.MethodSigContext) -> types.CallableType:
-    signature, array = context.default_signature, context.type
-    if not isinstance(array, types.Instance) or "Any" not in str(array.args[:1] and array.args[0]):
-        return signature
+def _has_unknown_rank(array: types.Type) -> bool:
+    return isinstance(array, types.Instance) and bool(array.args) and "Any" in str(array.args[0])
+
+
+def _applies_to_any_rank(signature: types.CallableType) -> bool:
+    """Returns whether `signature` is the overload for any index, for a scalar, or for a field."""
     key = signature.arg_types[0]
-    is_fallback = isinstance(key, types.TypeAliasType) and key.alias.name == "_ToIndices"
-    is_scalar = isinstance(signature.ret_type, types.AnyType)
-    if is_fallback or is_scalar or "str" in str(key):
+    if isinstance(key, types.TypeAliasType) and key.alias and key.alias.name == "_ToIndices":
+        return True
+    is_field = isinstance(key, types.Instance) and key.type.name in ("str", "list")
+    return is_field or isinstance(signature.ret_type, types.AnyType)
+
+
+def _select_overload(context: plugin.MethodSigContext) -> types.CallableType:
+    signature = context.default_signature
+    if _applies_to_any_rank(signature) or not _has_unknown_rank(context.type):
         return signature
     # A hook cannot remove an overload, but mypy skips one of the wrong arity.
     return signature.copy_modified(arg_types=[], arg_kinds=[], arg_names=[])

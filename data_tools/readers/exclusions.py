@@ -15,7 +15,7 @@ _MAX_CODE_AGE_S = 1_800.0
 # Bounds the memory of a live feed. It exceeds the number of aircraft in flight worldwide.
 _MAX_AIRCRAFT_COUNT = 2**16
 # The emitter category of each of OpenSky's numbers, from 2.
-_OPENSKY_CATEGORIES = dict(
+_OPENSKY_CATEGORIES: dict[float, str] = dict(
     enumerate([f"{letter}{number}" for letter in "ABC" for number in range(1, 8)], start=2)
 )
 

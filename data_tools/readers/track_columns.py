@@ -124,7 +124,7 @@ def detect_format(frame: pd.DataFrame) -> Format:
 @functools.cache
 def _index_joined_names() -> dict[str, tuple[str, str]]:
     """Returns the alias and unit of each header that joins their words, such as `altbaroft`."""
-    joined_names = {}
+    joined_names: dict[str, tuple[str, str]] = {}
     for name, aliases in (NAMES | CODE_NAMES).items():
         suffixes = {"": ""} | {
             suffix: unit for suffix, unit in _UNIT_ALIASES.items() if unit in UNITS.get(name, ("",))

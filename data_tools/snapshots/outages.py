@@ -108,7 +108,7 @@ class OutageDetector:
 
         expected = rate * np.maximum(previous, 1)
         # The Poisson log-likelihood ratio of a mean of `missing` to one of `expected`.
-        drop_score = missing * np.log(np.maximum(missing / expected, 1)) - missing + expected
+        drop_score = missing * np.log((missing / expected).clip(min=1)) - missing + expected
         is_drop = (
             _flag_steps(missing, previous) & (missing > expected) & (drop_score > _SCORE_THRESHOLD)
         )

@@ -109,7 +109,8 @@ def fill_track_ends(table: pd.DataFrame, ends: pd.DataFrame, earlier: pd.DataFra
 
 def parse_track_ends(table: pd.DataFrame) -> pd.DataFrame:
     """Returns the reports in `TRACK_ENDS`, if `table` has it, indexed by their row number."""
-    rows, records = [], []
+    rows: list[int] = []
+    records = []
     texts = table[TRACK_ENDS].reset_index(drop=True).dropna() if TRACK_ENDS in table else {}
     try:
         for row, text in texts.items():

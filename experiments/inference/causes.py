@@ -30,7 +30,8 @@ class OverloadJudge:
         values = np.full((len(time_s), len(names), 4), np.nan)
         values[minute_index, sector_index] = np.column_stack([measures, table.constants["entries"]])
         grid = self._windows.append_chunk(time_s, values[..., :3], np.nan_to_num(values[..., 3]))
-        self._peak_counts = np.fmax(self._peak_counts, np.fmax.reduce(grid[..., overload.AIRCRAFT]))
+        counts = np.nan_to_num(grid[..., overload.AIRCRAFT])
+        self._peak_counts = counts.max(axis=0).clip(min=self._peak_counts)
         traffic.note_oversized_sectors(
             self._receipt, names.tolist(), self._peak_counts, self._limits
         )

@@ -41,7 +41,7 @@ def sample_minutes(table: minutes.Minutes, count: int) -> np.ndarray:
         same_sector = sector == sector[best]
         offset_min = minute[same_sector] - minute[best]
         distance_min = np.abs(offset_min)
-        gap_min[same_sector] = np.minimum(gap_min[same_sector], distance_min)
+        gap_min[same_sector] = gap_min[same_sector].clip(max=distance_min)
         indices.append(candidates[best])
     return rng.permutation(indices)
 

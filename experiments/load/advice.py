@@ -114,7 +114,11 @@ def _evaluate_sets(
     scenario = SAMPLE_COUNT * np.arange(len(sets))[:, None] + outlook.sample
     sector_count, scenario_count = len(groups.sectors), len(sets) * SAMPLE_COUNT
     moved, _ = traffic.locate_points(
-        groups.sectors, np.vstack(points), scenario.ravel(), scenario_count, np.arange(sector_count)
+        groups.sectors,
+        points.reshape(-1, 8),
+        scenario.ravel(),
+        scenario_count,
+        np.arange(sector_count),
     )
     measures = moved.measure_groups(groups.masks, groups.limits.reference_density)
     change = measures.reshape(len(sets), SAMPLE_COUNT, sector_count, 3)
@@ -139,7 +143,7 @@ def find_advice(
     """
     receivers = {restriction.receiver for restriction in candidates}
     index = np.array([sector_index, *sorted(receivers)])
-    sectors = [groups.sectors[i] for i in index]
+    sectors = [groups.sectors[i] for i in index.tolist()]
     affected = Groups(sectors, np.eye(len(index), dtype=bool), groups.limits.take(index))
     outlook = outlook._replace(
         measures=outlook.measures[:, index],

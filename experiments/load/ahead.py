@@ -149,7 +149,9 @@ def evaluate_advice(
     intervals = schemes.join_intervals(item.interval for item in advice)
     starts_s = [item.interval.start_s for item in advice]
     bounds = np.searchsorted(starts_s, [(start_s, end_s) for start_s, end_s, _ in intervals])
-    loads = [np.fmax.reduce([item.forecast_load for item in advice[a:b]]) for a, b in bounds]
+    loads = [
+        np.fmax.reduce([item.forecast_load for item in advice[a:b]]) for a, b in bounds.tolist()
+    ]
     scheme = schemes.evaluate_intervals(recording, airspace, intervals)
     rows = scheme.rows.assign(forecast_load=np.concatenate(loads).round(4))
     return dataclasses.replace(scheme, rows=rows)

@@ -95,7 +95,7 @@ class Day:
             values = np.column_stack([scheme.rows[names], scheme.mean_load])
             parts += np.split(values, len(shifts_min))
             weights += [weight] * len(shifts_min)
-        figures = np.moveaxis(parts, 2, 0)
+        figures = np.moveaxis(np.array(parts), 2, 0)
         peak_load, overload_minutes, unobserved_minutes, probability, mean_load = figures
         row_count = peak_load.shape[1]
         first_row = row_count * list(shifts_min).index(0)

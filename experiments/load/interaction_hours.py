@@ -129,7 +129,7 @@ class _DayMeter:
             is_counted = is_en_route[index]
             self._state_counts[:, column] += np.bincount(is_counted, minlength=2)
             index = index[is_counted]
-            self._typed_count += np.count_nonzero(states["aircraft_type"][index] >= 0)
+            self._typed_count += int(np.count_nonzero(states["aircraft_type"][index] >= 0))
             is_inside[index] = True
             sums = by_state.take(index).groupby(start_s[index]).sum()
             sums = sums.reindex(period_min.index, fill_value=0.0)

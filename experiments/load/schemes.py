@@ -126,7 +126,8 @@ def measure_outlook(
     overloaded, covered, max_covered, peak_load = np.zeros((4, *shape), "f")
     for recording, weight, shifts_min, error_scale in scenarios:
         unshifted = assign_periods(recording.time_s)
-        shifted = sum(assign_periods(recording.time_s + _MINUTE_S * s) for s in shifts_min)
+        first, *others = (assign_periods(recording.time_s + _MINUTE_S * s) for s in shifts_min)
+        shifted = sum(others, first)
         periods = np.flatnonzero(np.diff(unshifted.indptr))
         for batch in iter_batches(len(masks), len(recording.time_s)):
             statistics = recording.measure_groups(masks[batch], limits.take(batch))
@@ -137,9 +138,11 @@ def measure_outlook(
             covered_counts = shifted @ is_covered
             overloaded[:, batch] += weight * (shifted @ risk)
             covered[:, batch] += weight * covered_counts
-            max_covered[:, batch] = np.maximum(max_covered[:, batch], covered_counts)
+            max_covered[:, batch] = max_covered[:, batch].clip(min=covered_counts)
             peaks = np.fmax.reduceat(statistics.load[unshifted.indices], unshifted.indptr[periods])
-            peak_load[periods, batch] = np.fmax(peak_load[periods, batch], peaks)
+            previous_peaks = peak_load[periods, batch]
+            peaks = np.fmax(previous_peaks, peaks)
+            peak_load[periods, batch] = peaks
     lengths = period_minutes[:, None].astype("f")
     max_covered = np.minimum(max_covered, lengths)
     overloaded *= max_covered / np.where(covered > 0, covered, 1)
@@ -259,7 +262,7 @@ def evaluate_intervals(
     statistics = recording.measure_groups(masks[opened], limits.take(opened))
     position_counts = [len(item.groups) for item in intervals]
     start_s, end_s = np.repeat([item[:2] for item in intervals], position_counts, axis=0).T
-    first, end = np.searchsorted(recording.time_s, [start_s, end_s])
+    first, end = (recording.time_s.searchsorted(bound_s) for bound_s in (start_s, end_s))
     row, minute = expand_ranges(first, end - first)
     load, is_overloaded, is_observed = (
         values[minute, column[row]]

@@ -141,7 +141,7 @@ def _draw_map(figure: Figure, axes: Axes, plan: Plan, shares: np.ndarray) -> lis
         offsets_nm = np.abs(positions - (x, y)) * nm_per_deg
         if (offsets_nm < extent_nm * _LABEL_SIZE).all(axis=1).sum() == 1:
             axes.text(x, y, name[:16], size=7, ha="center", va="center", path_effects=halo)
-    return [spot._replace(longitude=geodesy.wrap_deg(spot.longitude)) for spot in spots]
+    return [spot._replace(longitude=(spot.longitude + 180) % 360 - 180) for spot in spots]
 
 
 def _locate_sectors(

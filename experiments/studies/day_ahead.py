@@ -51,7 +51,7 @@ def score_day(plan: planner.Plan, date: datetime.date) -> tuple[pd.DataFrame, pd
         outlook = outlook._replace(start_s=outlook.start_s + lag_s)
         return schemes.optimize_intervals(outlook, airspace, PlanSettings())
 
-    singles = tuple(np.flatnonzero(airspace.diagram.groups.sum(axis=1) == 1))
+    singles = tuple(np.flatnonzero(airspace.diagram.groups.sum(axis=1) == 1).tolist())
     intervals = {
         "day ahead": day.plan_intervals(airspace, settings, Receipt(), day.time_s),
         "yesterday's hindsight": plan_with_hindsight(_DAY_S),

@@ -20,12 +20,12 @@ class Copies(NamedTuple):
     """The copied aircraft of `S` samples in `G` groups; each field is `[T, H, S, G]`.
 
     Attributes:
-        count: their number.
+        copied_count: their number.
         source_count: all aircraft in the minute from which they are copied. NaN if there is no
             source, or if the group was unobserved then or one horizon earlier.
     """
 
-    count: np.ndarray
+    copied_count: np.ndarray
     source_count: np.ndarray
 
 
@@ -57,8 +57,9 @@ def blend_samples(
     has_source = np.isfinite(copies.source_count)
     turnover = np.minimum(horizons_min / _TURNOVER_MIN, 1)[:, None, None]
     level, level_variance = (values[..., :3] for values in expected)
-    is_usable = has_source | (copies.count == 0)
-    tracked_share = 1 - copies.count / np.maximum(samples[..., 0], 1)
+    is_usable = has_source | (copies.copied_count == 0)
+    total_count = samples[..., 0].clip(min=1)
+    tracked_share = 1 - copies.copied_count / total_count
     mean, variance = _compute_moments(samples[..., :3], is_usable)
     tracked, _ = _compute_moments(samples[..., :3] * tracked_share[..., None], is_usable)
     shortfall = turnover * np.maximum(level - tracked, 0)

@@ -117,7 +117,8 @@ class Corrector:
         offsets_min = np.arange(0, self._block_min, LEARNING_STRIDE_MIN)[:, None]
         due = block * self._block_min + offsets_min + self._horizons_min % LEARNING_STRIDE_MIN
         values = self._forecasts.get_values(due - self._horizons_min, np.arange(due.shape[1]))
-        values[..., REGRESSOR_COUNT] = self._observed.get_values(due) - values[..., REGRESSOR_COUNT]
+        residuals = self._observed.get_values(due) - values[..., REGRESSOR_COUNT]
+        values[..., REGRESSOR_COUNT] = residuals
         mask = np.isfinite(values.sum(axis=-1))
         values[~mask] = 0
         products = np.moveaxis(values[..., :-1], 0, -1) @ np.moveaxis(values[..., :-1], 0, -2)
@@ -136,5 +137,5 @@ def compute_exceedance(
 def compute_count_range(mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the inclusive limits of the 90% range of a count of `mean` and `variance`."""
     radius, nearest = _RANGE_RADIUS * np.sqrt(variance), np.round(mean)
-    low = np.minimum(np.maximum(np.ceil(mean - radius), 0), nearest)
+    low = np.ceil(mean - radius).clip(0, nearest)
     return low, np.maximum(np.floor(mean + radius), nearest)

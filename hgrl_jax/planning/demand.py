@@ -55,7 +55,8 @@ def compute_risk(measures: np.ndarray, limits: overload.Limits, error_scale: flo
     """
     ratio, thresholds = np.zeros(measures.shape[:-1], "f"), limits.thresholds
     for measure in np.flatnonzero(np.isfinite(thresholds).any(axis=0)):
-        np.fmax(ratio, measures[..., measure] / thresholds[:, measure], out=ratio)
+        measure_ratio = measures[..., measure] / thresholds[:, measure]
+        np.fmax(ratio, measure_ratio, out=ratio)
     with np.errstate(divide="ignore", over="ignore"):
         return 1 / (1 + ratio ** np.float32(-1 / error_scale))
 

@@ -54,7 +54,7 @@ def test_a_network_is_compared_swept_transferred_and_retrained_after_an_edit(tmp
         run_command(command)
     name = "my_network.SumNetwork"
     model = trained.load(tmp_path / "comparison/model.npz")
-    assert (model.name, model.config.batch_size, model.config.neighbor_weight) == (name, 16, 1)
+    assert (model.name, model.config.batch_size, model.config.neighbour_weight) == (name, 16, 1)
     assert pd.read_csv(tmp_path / "sweep/trials.csv")["rank"].tolist() == [1, 1, 2, 2]
     assert {name, "count", "dead_reckoning"} <= set(read_scores(tmp_path / "transfer.json"))
 
@@ -105,9 +105,9 @@ def test_network_fields_become_settings(tmp_path):
     fields = "    width: int = 24\n    sizes: tuple = (1, 2)\n    neighbour_weight:"
     (tmp_path / "my_network.py").write_text(NETWORK.replace("    neighbour_weight:", fields))
     config = settings.load("swiss")
-    settings.add_model(config, "my_network.SumNetwork", neighbor_weight=2.0, sizes=[3])
+    settings.add_model(config, "my_network.SumNetwork", neighbour_weight=2.0, sizes=[3])
     actual = settings.get_model_config(config, "my_network.SumNetwork")
-    assert (actual.width, actual.sizes, actual.neighbor_weight) == (24, (3,), 2)
+    assert (actual.width, actual.sizes, actual.neighbour_weight) == (24, (3,), 2)
     assert (actual.num_layers, actual.learning_rate) == (4, 1e-3)
 
 
