@@ -78,7 +78,8 @@ class Session:
     def _read_states(self, config: DataConfig, at: int | None, frame: pd.DataFrame | None) -> None:
         """Reads the history that precedes the minute `at`, and the outcomes that follow it."""
         parts: collections.deque[histories.History] = collections.deque()
-        present, span = pd.DataFrame(), []
+        present = pd.DataFrame()
+        span: list[int] = []
         for states in pipeline.iter_state_tables(config, self.receipt, frame):
             forecaster.check_causal(states)
             if (states := states.dropna(subset="flight")).empty:
@@ -150,9 +151,8 @@ class Session:
 
     def note_scores(self) -> None:
         """Adds to the receipt the errors of the prediction, beside those of constant velocity."""
-        horizons_min = np.minimum(
-            paths.get_knots_min(self._horizons_min[-1]), self._horizons_min[-1]
-        )
+        last_min = len(self._horizons_min)
+        horizons_min = paths.get_knots_min(last_min).clip(max=last_min)
         values = scores.compute_scores(self._params, self._history, self._rows, horizons_min)
         lines = [
             "{horizon_min} min, {aircraft:,} aircraft: mean 3-D error {error_nm:.2f} NM (constant "

@@ -104,7 +104,7 @@ def forecast_variants(
     if not is_busy.any():
         raise errors.InputError(f"No sector has a mean occupancy above {_MIN_OCCUPANCY:g}.")
     airspaces = [sector for sector, busy in zip(airspaces, is_busy, strict=True) if busy]
-    runs = {
+    runs: dict[str, tuple[Any, Any, Any]] = {
         BASELINE: (state_tables, airspaces, predictors.predict_dead_reckoning),
         FORECASTER: (state_tables, airspaces, predictors.NetworkPredictor(params)),
         "no precedents": (
@@ -144,8 +144,9 @@ def compare_errors(variants: dict[str, forecaster.Forecasts]) -> pd.DataFrame:
         method_errors = {}
         for name, forecasts in variants.items():
             mean = forecasts.mean[:, h][mask]
-            level_errors = np.subtract(*(levels.assign_load_levels(v[:, 2]) for v in (mean, truth)))
-            method_errors[name] = np.abs([*(mean.T[:2] - truth.T[:2]), level_errors])
+            predicted, actual = (levels.assign_load_levels(v[:, 2]) for v in (mean, truth))
+            differences = [*(mean - truth).T[:2], predicted - actual]
+            method_errors[name] = np.abs(differences)
         for m, measure in enumerate((*overload.MEASURES[:2], "level")):
             for name, error in method_errors.items():
                 ratios = scores.compute_ratio(method_errors[FORECASTER][m], error[m], block)

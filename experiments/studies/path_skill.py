@@ -104,9 +104,8 @@ def _score_samples(
     records = []
     for horizon_min, group in table.groupby("horizon_min"):
         counts = group.pivot_table("losses", "minute", "method")
-        ratios = scores.compute_ratio(
-            *counts[["sampled", "real"]].to_numpy().T, counts.index.to_numpy()
-        )
+        sampled, real = counts[["sampled", "real"]].to_numpy().T
+        ratios = scores.compute_ratio(sampled, real, counts.index.to_numpy())
         records.append(
             {"horizon_min": horizon_min, "snapshots": len(counts), **counts.sum()}
             | dict(zip(("ratio", "low", "high"), ratios, strict=True))

@@ -46,7 +46,8 @@ def find_losses(start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndar
     first, second = pairs = tree.query_pairs(1, np.inf, output_type="ndarray").T
     is_low = np.minimum(start[3, first], start[3, second]) < separation.FLOOR_FT
     fraction = separation.compute_loss_fraction(
-        *(points.take(second, axis=1) - points.take(first, axis=1) for points in (start, end)),
+        start.take(second, axis=1) - start.take(first, axis=1),
+        end.take(second, axis=1) - end.take(first, axis=1),
         np.where(is_low, TERMINAL_SEPARATION_NM, conflict_edges.SEPARATION_NM),
         conflict_edges.LOSS_FT,
     )
@@ -77,5 +78,6 @@ def find_conflicts(present: np.ndarray, points: np.ndarray, is_tracked: np.ndarr
     time_min = time_min[np.lexsort((time_min, keys))]
     keys, starts, sizes = np.unique(keys, return_index=True, return_counts=True)
     mask = ~np.isin(keys, exempt[0] * count + exempt[1])
-    pairs = np.array(np.divmod(keys[mask], count))
+    first, second = np.divmod(keys[mask], count)
+    pairs = np.stack([first, second])
     return Conflicts(pairs, time_min[starts + sizes // 2][mask], sizes[mask] / sample_count)

@@ -4,6 +4,7 @@ The samples at a knot are those of its mixture. They are only reordered, so that
 a path that can reach it. Between knots, a path is a cubic curve.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -71,7 +72,7 @@ def _match_points(first: jax.Array, second: jax.Array) -> jax.Array:
     def swap_points(points: jax.Array, mask: jax.Array) -> tuple[jax.Array, None]:
         partner = jnp.arange(SAMPLE_COUNT) ^ mask
         other_first, other = (x.take(partner, axis=1, mode="clip") for x in (first, points))
-        gain = sum((first[i] - other_first[i]) * (other[i] - points[i]) for i in range(3))
+        gain: Any = sum((first[i] - other_first[i]) * (other[i] - points[i]) for i in range(3))
         return jnp.where(gain[None] > 0, other, points), None
 
     points, _ = jax.lax.scan(swap_points, jnp.concatenate([second, index]), jnp.array(_SWAP_MASKS))
@@ -115,7 +116,8 @@ def sample_paths(predicted: mixture.Mixture, speed_kt: jax.Array, keys: jax.Arra
         keys: `[N]` random keys.
     """
     axes = mixture.Mixture._make([0, 0, 1, 1, 0, 1])
-    sample_knots = jax.vmap(lambda *x: mixture.sample_mixture(*x, SAMPLE_COUNT), (axes, None))
+    sample_knot = functools.partial(mixture.sample_mixture, sample_count=SAMPLE_COUNT)
+    sample_knots = jax.vmap(sample_knot, (axes, None))
     motion, changes, uniform = jax.vmap(sample_knots, (axes, 0))(predicted, keys)
     motion, changes = jax.lax.optimization_barrier(
         [values.transpose(3, 1, 0, 2) for values in (motion, changes)]

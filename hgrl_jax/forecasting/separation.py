@@ -59,8 +59,8 @@ def compute_loss_fraction(
     width = np.sqrt(np.maximum(lateral_nm**2 - miss_nm2, 0) / square)
     climb_ft = np.where(np.abs(step[-1]) < 1e-3, 1e-3, step[-1])
     crossing, height = -start[-1] / climb_ft, vertical_ft / np.abs(climb_ft)
-    first = np.maximum(np.maximum(closest - width, crossing - height), 0)
-    last = np.minimum(np.minimum(closest + width, crossing + height), 1)
+    first, last = np.maximum(closest - width, 0), np.minimum(closest + width, 1)
+    first, last = np.maximum(first, crossing - height), np.minimum(last, crossing + height)
     return np.where(first < last, first, np.inf)
 
 
