@@ -145,7 +145,7 @@ def compare_errors(variants: dict[str, forecaster.Forecasts]) -> pd.DataFrame:
         for name, forecasts in variants.items():
             mean = forecasts.mean[:, h][mask]
             predicted, actual = (levels.assign_load_levels(v[:, 2]) for v in (mean, truth))
-            differences = [*(mean - truth).T[:2], predicted - actual]
+            differences = [*(mean.T[:2] - truth.T[:2]), predicted - actual]
             method_errors[name] = np.abs(differences)
         for m, measure in enumerate((*overload.MEASURES[:2], "level")):
             for name, error in method_errors.items():
