@@ -87,7 +87,7 @@ def compare_schemes(plan: planner.Plan, first_date: datetime.date) -> list[pd.Da
 
 
 def main() -> None:
-    """Prints the day-ahead tables of docs/planning.md."""
+    """Prints the day-ahead tables of docs/results.md."""
     config = cli.get_data_config()
     flag_checks.check_files(config, table="-")
     if not (first_date := PlanSettings(date=flags.FLAGS.first_date).day):

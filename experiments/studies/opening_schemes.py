@@ -128,7 +128,7 @@ def compare_schemes(config: DataConfig, settings: PlanSettings) -> list[pd.DataF
 
 
 def main() -> None:
-    """Prints the two comparisons of docs/planning.md."""
+    """Prints the two comparisons of docs/results.md."""
     config = cli.get_data_config()
     flag_checks.check_files(config, table="-")
     runtime.configure_jax()

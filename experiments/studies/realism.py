@@ -101,7 +101,7 @@ def _load_minutes(data: config.DataConfig) -> minutes.Minutes:
 
 
 def main() -> None:
-    """Prints the two tables of docs/simulator.md."""
+    """Prints the two tables of docs/results.md."""
     traffic, control = {}, {}
     for real, kind in (("swiss", "enroute"), ("paris", "approach")):
         traffic[real] = compute_statistics(_load_minutes(config.DataConfig(real, sectors=real)))
