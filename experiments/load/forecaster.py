@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csgraph
 
+from data_tools import parallel
 from data_tools.readers import times
 from data_tools.receipt import Receipt, format_names
 from experiments.load import recording as recordings
@@ -201,9 +202,14 @@ class Forecaster:
             self._corrector.observe_minutes(span, observed)
             profile = np.array(self._profile.forecast_minutes(span, observed, is_due))
             due = span[is_due]
-            for futures in self.sampler.iter_futures(due[due >= first_due]):
-                samples, rows = self.measure_futures(futures), np.searchsorted(due, futures.minutes)
+            copies = self.sampler.iter_copies(due[due >= first_due])
+            for samples in parallel.map_items(self._sample_batch, copies):
+                rows = np.searchsorted(due, samples.futures.minutes)
                 yield self._build_forecasts(samples, profile[:, rows]), samples
+
+    def _sample_batch(self, copies: sampling.Futures) -> Samples:
+        """Returns the samples that extend `copies`. It runs on several threads."""
+        return self.measure_futures(self.sampler.add_tracked(copies))
 
     def _observe_states(self, states: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Returns the minutes of `states`, and their values for `_observed`."""

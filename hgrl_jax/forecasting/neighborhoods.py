@@ -1,5 +1,6 @@
 """Collects the network's inputs from a recording: precedents, conflicts and earlier states."""
 
+import threading
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +12,7 @@ BATCH_SIZE = 256
 
 
 class NeighborhoodFinder:
-    """Searches one growing recording, and caches its indices between calls.
+    """Searches one growing recording, and caches its indices between calls. It is thread-safe.
 
     `use_precedents=False` and `use_conflicts=False` each remove the edges of that kind.
     """
@@ -20,6 +21,7 @@ class NeighborhoodFinder:
         self._finder = precedents.PrecedentFinder() if use_precedents else None
         self._use_conflicts = use_conflicts
         self._index: flight_index.FlightIndex | None = None
+        self._lock = threading.Lock()
 
     def iter_batches(
         self, history: History, rows: np.ndarray, horizons_min: np.ndarray, size: int = BATCH_SIZE
@@ -28,8 +30,10 @@ class NeighborhoodFinder:
 
         The last batch is padded with the last row.
         """
-        if self._index is None or self._index.states is not history.states:
-            self._index = flight_index.build_index([history])
+        with self._lock:
+            if self._index is None or self._index.states is not history.states:
+                self._index = flight_index.build_index([history])
+            index = self._index
         found = np.full((len(rows), precedents.OLD_COUNT + precedents.RECENT_COUNT), -1)
         senders = np.full((len(rows), conflict_edges.EDGE_COUNT), -1)
         if self._finder:
@@ -39,7 +43,7 @@ class NeighborhoodFinder:
         for start in range(0, len(rows), size):
             batch = np.minimum(start + np.arange(size), len(rows) - 1)
             edges = found[batch], senders[batch]
-            inputs = precedents.gather_neighborhoods(self._index, rows[batch], *edges, horizons_min)
+            inputs = precedents.gather_neighborhoods(index, rows[batch], *edges, horizons_min)
             yield rows[batch], inputs
 
 

@@ -4,6 +4,7 @@ Two k-d trees cover disjoint periods. Both periods end at multiples of a fixed i
 since 1970, so a result does not depend on how the input was split into chunks.
 """
 
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,11 +26,13 @@ MAX_HISTORY_MIN, MAX_HISTORY_ROWS = 24 * 60, 1_500_000
 RECENT_INTERVAL_MIN, _OLD_INTERVAL_MIN = 5, 15
 
 _MAX_DISTANCE = 6.0
+# The units of the position, direction, altitude, speed and vertical rate in the search.
+_SEARCH_UNITS = np.array([*[8.0] * 3, *[0.15] * 3, 7000.0, 120.0, 800.0], np.float32)
 # A flight contributes several consecutive states, of which only the nearest is kept.
 _CANDIDATES_PER_PRECEDENT = 3
 _APPROXIMATION = 1.0
 _INDEX_SPACING_KT = 400.0
-_MIN_PARALLEL_ROWS = 256
+_MIN_PARALLEL_ROWS = 1024
 
 
 class Neighborhoods(NamedTuple):
@@ -64,15 +67,9 @@ class Neighborhoods(NamedTuple):
 
 def _embed_states(states: np.ndarray) -> np.ndarray:
     """Returns search coordinates, in which a distance of 1 is a noticeable difference."""
-    return np.column_stack(
-        [
-            states[:, histories.POSITION] / 8.0,
-            states[:, histories.DIRECTION] / 0.15,
-            states[:, histories.ALTITUDE] / 7000.0,
-            states[:, histories.SPEED] / 120.0,
-            0.7 * np.tanh(states[:, histories.RATE] / 800.0),
-        ]
-    )
+    scaled = states[:, : histories.RATE + 1] / _SEARCH_UNITS
+    scaled[:, histories.RATE] = 0.7 * np.tanh(scaled[:, histories.RATE])
+    return scaled
 
 
 class _Index:
@@ -82,15 +79,15 @@ class _Index:
         self.period = start, end
         part = history.take(slice(*history.find_first_row(np.array(self.period))))
         # Slow flights are subsampled, so that they do not fill the candidate list.
-        stride = _INDEX_SPACING_KT // np.clip(part.states[:, histories.SPEED], 100, 400)
-        self._part = part.take(part.get_minutes() % stride.astype(int) == 0)
-        self._tree = spatial.KDTree(
-            _embed_states(self._part.states), 32, balanced_tree=False, compact_nodes=False
-        )
+        stride = _INDEX_SPACING_KT / np.clip(part.states[:, histories.SPEED], 100, 400)
+        kept = np.flatnonzero(part.get_minutes() % stride.astype(int) == 0)
+        self._keys, self._flights = part.keys[kept], part.get_flights(kept)
+        coordinates = _embed_states(part.states.take(kept, axis=0))
+        self._tree = spatial.KDTree(coordinates, 32, balanced_tree=False, compact_nodes=False)
 
     def find_nearest(self, history: History, rows: np.ndarray, count: int) -> np.ndarray:
         """Returns `[N, count]` rows of the nearest distinct other flights, padded with -1."""
-        if not len(self._part):
+        if not len(self._keys):
             return np.full((len(rows), count), -1)
         distance, index = self._tree.query(
             _embed_states(history.states[rows]),
@@ -99,13 +96,13 @@ class _Index:
             distance_upper_bound=_MAX_DISTANCE,
             workers=1 if len(rows) < _MIN_PARALLEL_ROWS else -1,
         )
-        index = np.minimum(index, len(self._part) - 1)
-        flights = self._part.get_flights(index)
+        index = np.minimum(index, len(self._keys) - 1)
+        flights = self._flights[index]
         is_repeat = np.tril(flights[:, :, None] == flights[:, None], -1).any(axis=-1)
         is_valid = np.isfinite(distance) & ~is_repeat
         is_valid &= flights != history.get_flights(rows)[:, None]
         order = np.argsort(~is_valid, axis=1, kind="stable")[:, :count]
-        keys = self._part.keys[np.take_along_axis(index, order, axis=1)]
+        keys = self._keys[np.take_along_axis(index, order, axis=1)]
         found = np.searchsorted(history.keys, keys)
         return np.where(np.take_along_axis(is_valid, order, axis=1), found, -1)
 
@@ -120,28 +117,31 @@ def compute_search_periods(history: History, minute: int) -> list[tuple[int, int
 
 
 class PrecedentFinder:
-    """Searches one growing recording, and caches the k-d trees between calls."""
+    """Searches one growing recording, and caches the k-d trees between calls. It is thread-safe."""
 
     def __init__(self) -> None:
         self._indices: dict[int, _Index] = {}
+        self._lock = threading.Lock()
+
+    def _get_index(self, history: History, group: int, minute: int) -> _Index:
+        """Returns the index of period `group` of `compute_search_periods(history, minute)`."""
+        period = compute_search_periods(history, minute)[group]
+        with self._lock:
+            if group not in self._indices or self._indices[group].period[1] != period[1]:
+                self._indices[group] = _Index(history, *period)
+            return self._indices[group]
 
     def find_precedents(self, history: History, rows: np.ndarray) -> np.ndarray:
         """Returns `[N, K]` the rows of `history` that are precedents of `rows`, or -1."""
-        found = np.full((len(rows), OLD_COUNT + RECENT_COUNT), -1)
-        intervals = history.get_minutes(rows) // RECENT_INTERVAL_MIN
-        for interval in np.unique(intervals).tolist():
-            selected = intervals == interval
-            periods = compute_search_periods(history, interval * RECENT_INTERVAL_MIN)
-            for group, period in enumerate(periods):
-                if group not in self._indices or self._indices[group].period[1] != period[1]:
-                    self._indices[group] = _Index(history, *period)
-            found[selected] = np.hstack(
-                [
-                    self._indices[group].find_nearest(history, rows[selected], count)
-                    for group, count in enumerate((OLD_COUNT, RECENT_COUNT))
-                ]
-            )
-        return found
+        minutes, parts = history.get_minutes(rows), []
+        searches = (OLD_COUNT, _OLD_INTERVAL_MIN), (RECENT_COUNT, RECENT_INTERVAL_MIN)
+        for group, (count, interval_min) in enumerate(searches):
+            found, starts = np.empty((len(rows), count), int), minutes - minutes % interval_min
+            for start in np.unique(starts).tolist():
+                selected, index = starts == start, self._get_index(history, group, start)
+                found[selected] = index.find_nearest(history, rows[selected], count)
+            parts.append(found)
+        return np.hstack(parts)
 
 
 def gather_neighborhoods(

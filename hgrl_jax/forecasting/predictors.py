@@ -18,7 +18,7 @@ _CHUNK_SIZE = 512
 
 # Maps a history, `[N]` rows and `[H]` horizons to `[N, H, S, 8]` points (see
 # `sampling.Futures`) and `[N, H, S]` whether each is tracked. Sample `s` is one path, and does not
-# depend on which other rows and horizons are requested.
+# depend on which other rows and horizons are requested. It must be thread-safe.
 type Predictor = Callable[[History, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 

@@ -17,7 +17,7 @@ from hgrl_jax.forecasting.history import History
 from hgrl_jax.forecasting.predictors import SAMPLE_COUNT
 
 MAX_LAG_MIN = horizons.MAX_HORIZON_MIN + 2 * SAMPLE_COUNT - 1
-# The limit on the minutes in one `Futures`, and the approximate one on its aircraft-horizons.
+# The approximate limits on the duration of one `Futures`, and on its aircraft-horizons.
 _MAX_BATCH_MINUTES, _MAX_BATCH_SIZE = 256, 32_768
 
 
@@ -100,22 +100,41 @@ class FutureSampler:
             history = history.take(slice(history.find_first_row(start), None))
         self.history = History.concatenate([history, states])
 
-    def iter_futures(self, minutes: np.ndarray) -> Iterator[Futures]:
-        """Yields the futures at ascending `minutes` of the latest chunk, in bounded batches."""
+    def iter_copies(self, minutes: np.ndarray) -> Iterator[Futures]:
+        """Yields the copies at ascending `minutes` of the latest chunk, in bounded batches."""
         starts, ends = self.history.find_first_row(np.stack([minutes, minutes + 1]))
         sizes = (ends - starts) * max(len(self._horizons_min), 4)
-        sizes = np.maximum(sizes, _MAX_BATCH_SIZE // _MAX_BATCH_MINUTES)
+        durations_min = np.diff(minutes, append=minutes[-1:] + 1)
+        sizes = np.maximum(sizes, _MAX_BATCH_SIZE // _MAX_BATCH_MINUTES * durations_min)
         boundaries = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // _MAX_BATCH_SIZE)) + 1
-        for index in np.split(np.arange(len(minutes)), boundaries) if len(minutes) else []:
-            rows, _ = _expand_ranges(starts[index], ends[index])
-            yield self._sample_minutes(minutes[index], rows)
+        yield from map(self._sample_copies, np.split(minutes, boundaries) if len(minutes) else [])
 
-    def _sample_minutes(self, minutes: np.ndarray, rows: np.ndarray) -> Futures:
+    def add_tracked(self, copies: Futures) -> Futures:
+        """Returns `copies`, from `iter_copies`, with the tracked aircraft. It is thread-safe."""
+        minutes, max_min = copies.minutes, self._horizons_min.max(initial=0)
+        rows, _ = _expand_ranges(*self.history.find_first_row(np.stack([minutes, minutes + 1])))
+        speed_kt = self.history.states[rows, histories.SPEED]
+        rows = rows[self._flag_near(rows, predictors.compute_reach_nm(speed_kt, max_min))]
+        if not max_min or not len(rows):
+            return copies
+        parts = [(copies.scenario, copies.points, copies.path), *self._predict_rows(rows, minutes)]
+        return self._join_parts(minutes, copies.lags_min, parts)
+
+    def _join_parts(self, minutes: np.ndarray, lags_min: np.ndarray, parts: list) -> Futures:
+        """Returns the futures whose scenario, points and path are in `parts`."""
+        scenario, points, path = map(np.concatenate, zip(*parts, strict=True))
+        flight = np.maximum(path, -1)
+        return Futures(minutes, self._horizons_min, lags_min, scenario, points, flight, path)
+
+    def _make_scenarios(self, minutes: np.ndarray) -> np.ndarray:
         shape = len(minutes), len(self._horizons_min), SAMPLE_COUNT
-        scenarios, lags_min = np.arange(np.prod(shape)).reshape(shape), self._select_lags(minutes)
+        return np.arange(np.prod(shape)).reshape(shape)
+
+    def _sample_copies(self, minutes: np.ndarray) -> Futures:
+        scenarios, lags_min = self._make_scenarios(minutes), self._select_lags(minutes)
         self._advance_sources(minutes[0] - MAX_LAG_MIN, minutes[-1] + 1)
         sources = self._sources
-        parts = [(rows[:0], sources.points[:0], sources.flights[:0])]
+        parts = [(minutes[:0], sources.points[:0], sources.flights[:0])]
         for h, horizon_min in enumerate(self._horizons_min.tolist()):
             new_rows = np.flatnonzero(sources.is_new[:, h])
             copied = minutes[:, None] - lags_min + horizon_min
@@ -126,18 +145,13 @@ class FutureSampler:
             parts.append(
                 (scenario[segment_ids], sources.points.take(index, axis=0), ~sources.flights[index])
             )
-        if max_min := self._horizons_min.max(initial=0):
-            speed_kt = self.history.states[rows, histories.SPEED]
-            rows = rows[self._flag_near(rows, predictors.compute_reach_nm(speed_kt, max_min))]
-            parts += self._predict_rows(rows, minutes, scenarios) if len(rows) else []
-        scenario, points, path = map(np.concatenate, zip(*parts, strict=True))
-        flight = np.maximum(path, -1)
-        return Futures(minutes, self._horizons_min, lags_min, scenario, points, flight, path)
+        return self._join_parts(minutes, lags_min, parts)
 
-    def _predict_rows(self, rows: np.ndarray, minutes: np.ndarray, scenarios: np.ndarray) -> list:
+    def _predict_rows(self, rows: np.ndarray, minutes: np.ndarray) -> list:
         """Returns parts of the scenario, points and path of the tracked aircraft at `rows`."""
         is_future, flights = self._horizons_min > 0, self.history.get_flights(rows)
-        scenarios = scenarios[np.searchsorted(minutes, self.history.get_minutes(rows))]
+        minute_index = np.searchsorted(minutes, self.history.get_minutes(rows))
+        scenarios = self._make_scenarios(minutes)[minute_index]
         points, is_tracked = self._predictor(self.history, rows, self._horizons_min[is_future])
         points = points.reshape(-1, 8).compress(is_tracked.ravel(), axis=0)
         path = flights.repeat(is_tracked.sum(axis=(1, 2)))

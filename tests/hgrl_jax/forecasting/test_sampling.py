@@ -27,7 +27,9 @@ def test_shipped_network_follows_precedents_through_a_turn_and_needs_them():
 def test_samples_add_the_flights_that_are_not_yet_tracked():
     sampler = sampling.FutureSampler(predictors.predict_dead_reckoning, [15], REGIONS)
     sampler.append_states(History.from_table(routes.make_route_states(range(0, 120, 5))))
-    (futures,) = sampler.iter_futures(routes.START_MINUTE + np.array([14, 100]))
+    (futures,) = map(
+        sampler.add_tracked, sampler.iter_copies(routes.START_MINUTE + np.array([14, 100]))
+    )
     assert (futures.lags_min >= 15).all(axis=1).tolist() == [False, True]
     # Three and nine flights are airborne, and three depart in any 15 minutes.
     expected = np.repeat([3, 9 + 3], predictors.SAMPLE_COUNT)
@@ -45,14 +47,16 @@ def test_history_of_a_long_stream_is_bounded(monkeypatch):
     sampler = sampling.FutureSampler(record_length, [15], REGIONS)
     for start in range(0, 1500, 60):
         sampler.append_states(History.from_table(routes.make_route_states([start])))
-        list(sampler.iter_futures(np.array([routes.START_MINUTE + start])))
+        sampler.add_tracked(*sampler.iter_copies(np.array([routes.START_MINUTE + start])))
     assert max(lengths) <= 4 * (routes.DURATION_MIN + 1)
 
 
 def test_each_sample_copies_whole_paths():
     sampler = sampling.FutureSampler(predictors.predict_dead_reckoning, [9, 10], REGIONS)
     sampler.append_states(History.from_table(routes.make_route_states(range(0, 150, 7))))
-    (futures,) = sampler.iter_futures(routes.START_MINUTE + np.array([140]))
+    (futures,) = map(
+        sampler.add_tracked, sampler.iter_copies(routes.START_MINUTE + np.array([140]))
+    )
     horizon, sample = np.divmod(futures.scenario, predictors.SAMPLE_COUNT)
     points = {}
     for index in np.flatnonzero(futures.flight < 0):
