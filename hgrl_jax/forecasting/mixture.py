@@ -165,13 +165,21 @@ def sample_mixture(
     component = jnp.sum(uniform[0, :, None] > cumulative[None, :-1], axis=-1)
     centred = uniform[1:6] - 0.5
     noise = -jnp.sign(centred) * jnp.log(1 - 2 * jnp.abs(centred))
-    means = mixture.means[:, component]
-    along, cross, altitude, track, speed = noise * mixture.scales[:, component]
-    cosine, sine = jnp.cos(jnp.radians(means[3])), jnp.sin(jnp.radians(means[3]))
+    track_rad = jnp.radians(mixture.means[3])
+    logits = jnp.concatenate([mixture.hold_logits[None], mixture.change_logits])
+    direction = jax.lax.optimization_barrier(jnp.stack([jnp.cos(track_rad), jnp.sin(track_rad)]))
+    table = jnp.concatenate([mixture.means, mixture.scales, direction, jax.nn.sigmoid(logits)])
+    # A gather of single elements keeps the samples on the last axis, which XLA vectorises.
+    table, component = jax.lax.optimization_barrier((table, component))
+    index = jnp.broadcast_to(component[None], (len(table), sample_count))
+    selected = jnp.take_along_axis(table, index, axis=1, mode="clip")
+    selected, noise, uniform = jax.lax.optimization_barrier((selected, noise, uniform))
+    means, scales, (cosine, sine), probabilities = jnp.split(selected, [5, 10, 12])
+    along, cross, altitude, track, speed = noise * scales
     offsets = along * cosine - cross * sine, along * sine + cross * cosine, altitude, track, speed
     motion = means + jnp.stack(offsets)
     # A held altitude has no noise: sector limits lie within a few feet of flight levels.
-    is_held = uniform[6] < jax.nn.sigmoid(mixture.hold_logits)[component]
+    is_held = uniform[6] < probabilities[0]
     motion = motion.at[2].set(jnp.where(is_held, 0.0, motion[2]))
-    changes = uniform[7:10] < jax.nn.sigmoid(mixture.change_logits)[:, component]
+    changes = uniform[7:10] < probabilities[1:]
     return motion.T, changes.T, uniform[10]
