@@ -1,6 +1,8 @@
 """Flags and error handling shared by the entry points. Imports no pandas."""
 
+import atexit
 import dataclasses
+import gc
 import io
 import os
 import signal
@@ -19,6 +21,7 @@ _DEFINERS: dict[type, Any] = {
     bool: flags.DEFINE_boolean,
     list: flags.DEFINE_list,
 }
+_GC_THRESHOLD = 20_000
 _data_flag_names: list[str] = []
 
 
@@ -71,6 +74,10 @@ def run(main: Callable[[], object]) -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Arrow's own allocator retains memory that NumPy could reuse: a quarter of the peak.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # Imports and tracing allocate many lasting objects, which the garbage collector would traverse
+    # repeatedly, and again at exit.
+    gc.set_threshold(_GC_THRESHOLD)
+    atexit.register(gc.freeze)
     # SystemExit unwinds the stack, which deletes temporary files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

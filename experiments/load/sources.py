@@ -7,6 +7,7 @@ import pandas as pd
 
 from data_tools import pipeline
 from data_tools.config import STREAM, DataConfig
+from data_tools.readers import prefetch
 from data_tools.receipt import Receipt, format_names
 from data_tools.streaming import lines, live
 from experiments.load import settings
@@ -22,7 +23,7 @@ def iter_state_tables(
     """Yields the state table of `frame` or `config.tracks`; `wait_s` applies to a live feed."""
     if config.tracks == STREAM:
         return live.iter_state_tables(lines.read(sys.stdin.fileno()), config, wait_s, receipt)
-    return pipeline.iter_state_tables(config, receipt, frame)
+    return prefetch.prefetch_items(pipeline.iter_state_tables(config, receipt, frame))
 
 
 def check_entries(

@@ -8,7 +8,8 @@ import numpy as np
 from hgrl_jax.forecasting import conflict_edges, flight_index, precedents
 from hgrl_jax.forecasting.history import History
 
-BATCH_SIZE = 256
+# With a power of two, the rows of a transpose compete for the same sets of a CPU's cache.
+BATCH_SIZE = 144
 
 
 class NeighborhoodFinder:

@@ -78,7 +78,9 @@ def _sample_batch(module: Any, variables: Any, inputs: Any, seeds: jax.Array) ->
 
 # The lower level compiles faster and runs as fast. Only an outermost `jit` may set it.
 _sample_batch_jit = jax.jit(
-    _sample_batch, static_argnums=0, compiler_options={"xla_backend_optimization_level": 1}
+    _sample_batch,
+    static_argnums=0,
+    compiler_options={"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512},
 )
 
 
