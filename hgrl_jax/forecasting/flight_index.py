@@ -27,7 +27,7 @@ class FlightIndex(NamedTuple):
 
     def find_rows(self, rows: Any, offsets_min: Any) -> Any:
         """Like `History.find_rows(rows, offsets_min)`, in NumPy or JAX."""
-        return self.table[self.slots[rows] + offsets_min]
+        return self.table.take(self.slots[rows] + offsets_min, mode="clip")
 
 
 def build_index(recordings: Sequence[History]) -> FlightIndex:

@@ -97,10 +97,12 @@ class _Index:
             workers=1 if len(rows) < _MIN_PARALLEL_ROWS else -1,
         )
         index = np.minimum(index, len(self._keys) - 1)
-        flights = self._flights[index]
-        is_repeat = np.tril(flights[:, :, None] == flights[:, None], -1).any(axis=-1)
-        is_valid = np.isfinite(distance) & ~is_repeat
-        is_valid &= flights != history.get_flights(rows)[:, None]
+        # With the rows on the last axis, NumPy vectorises the comparison.
+        flights = self._flights.take(index.T)
+        is_earlier = np.tri(len(flights), k=-1, dtype=bool)[..., None]
+        is_repeat = np.any((flights[:, None] == flights) & is_earlier, axis=1)
+        is_excluded = is_repeat | (flights == history.get_flights(rows))
+        is_valid = np.isfinite(distance) & ~is_excluded.T
         order = np.argsort(~is_valid, axis=1, kind="stable")[:, :count]
         keys = self._keys[np.take_along_axis(index, order, axis=1)]
         found = np.searchsorted(history.keys, keys)

@@ -18,7 +18,7 @@ from hgrl_jax.forecasting.predictors import SAMPLE_COUNT
 
 MAX_LAG_MIN = horizons.MAX_HORIZON_MIN + 2 * SAMPLE_COUNT - 1
 # The approximate limits on the duration of one `Futures`, and on its aircraft-horizons.
-_MAX_BATCH_MINUTES, _MAX_BATCH_SIZE = 256, 32_768
+_MAX_BATCH_MINUTES, _MAX_BATCH_SIZE = 256, 8_192
 
 
 class Futures(NamedTuple):

@@ -120,9 +120,11 @@ def find_pairs(points: np.ndarray, segment_ids: np.ndarray) -> Pairs:
         for first, second in batches:
             tiles = states.take(first, axis=1), states.take(second, axis=1)
             codes = np.asarray(_evaluate_tiles(*tiles, first, second)).ravel()
-            row, column = np.divmod(found := np.flatnonzero(codes != 0), width)
-            partners = second.ravel()[row - row % width + column]
-            parts.append((order[first.ravel()[row]], order[partners], codes[found]))
+            found = np.flatnonzero(codes != 0)
+            # Unlike `%`, division by a scalar and `&` are vectorised.
+            row, column = found // width, found // width**2 * width + (found & (width - 1))
+            pair = order.take(first).take(row), order.take(second).take(column)
+            parts.append((*pair, codes.take(found)))
     return Pairs._make(np.concatenate(field) for field in zip(*parts, strict=True))
 
 

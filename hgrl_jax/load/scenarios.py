@@ -97,7 +97,8 @@ class Traffic:
             (np.ones(len(bit), bool), (term_index, second[pair_index])), (len(terms), row_count)
         )
         term_rows, term_bits = np.divmod(terms, pairs.CONDITION_COUNT)
-        weight = _WEIGHTS[0] + self.points[:, 5:] @ _WEIGHTS[1:4]
+        # `@` would start BLAS threads, which then busy-wait.
+        weight = _WEIGHTS[0] + np.einsum("ri,i->r", self.points[:, 5:], _WEIGHTS[1:4])
         weight = np.append(
             weight + (_CONDITION_BITS @ _PAIR_WEIGHTS)[local], _PAIR_WEIGHTS[term_bits]
         )
