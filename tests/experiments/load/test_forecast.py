@@ -97,7 +97,9 @@ def test_command_writes_rows_and_a_report_with_names_as_text(tmp_path, capsys):
     session = command.Session(config, weights.PRETRAINED, [2, 5, 15, 30])
     command.run_command(session, config, *map(str, paths), 5)
     assert set(pd.read_csv(paths[0])["sector"]) == {"'=<b>$"}
-    assert "<h2>=&lt;b&gt;$</h2>" in paths[1].read_text()
+    page = paths[1].read_text()
+    assert ">=&lt;b&gt;$</a>" in page
+    assert "=<b>$" not in page
     assert "Skill" in capsys.readouterr().out
 
 
