@@ -1,3 +1,6 @@
+import functools
+from concurrent import futures
+
 import jax
 import numpy as np
 import pytest
@@ -81,3 +84,14 @@ def test_track_change_is_accurate_in_every_quadrant():
     states = history.states[flights.find_rows(history, table)]
     motion = jax.jit(features.compute_motion)(states[:1], states[1:])
     np.testing.assert_allclose(motion[:, 3], tracks_deg, atol=1e-4)
+
+
+def test_threads_that_share_a_finder_find_the_same_precedents():
+    history = History.from_table(routes.make_route_states(range(0, 200, 7)))
+    rows = np.arange(len(history))
+    expected = precedents.PrecedentFinder().find_precedents(history, rows)
+    find_precedents = functools.partial(precedents.PrecedentFinder().find_precedents, history)
+    with futures.ThreadPoolExecutor(4) as executor:
+        found = np.concatenate(list(executor.map(find_precedents, np.array_split(rows, 13))))
+    assert (expected >= 0).any()
+    np.testing.assert_array_equal(found, expected)
