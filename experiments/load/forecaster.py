@@ -203,7 +203,9 @@ class Forecaster:
             profile = np.array(self._profile.forecast_minutes(span, observed, is_due))
             due = span[is_due]
             copies = self.sampler.iter_copies(due[due >= first_due])
-            for samples in parallel.map_items(self._sample_batch, copies):
+            # A live minute is one batch. New threads for each would fragment the heap.
+            map_items: Any = parallel.map_items if len(due) > 1 else map
+            for samples in map_items(self._sample_batch, copies):
                 rows = np.searchsorted(due, samples.futures.minutes)
                 yield self._build_forecasts(samples, profile[:, rows]), samples
 

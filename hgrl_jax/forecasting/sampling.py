@@ -19,6 +19,8 @@ from hgrl_jax.forecasting.predictors import SAMPLE_COUNT
 MAX_LAG_MIN = horizons.MAX_HORIZON_MIN + 2 * SAMPLE_COUNT - 1
 # The approximate limits on the duration of one `Futures`, and on its aircraft-horizons.
 _MAX_BATCH_MINUTES, _MAX_BATCH_SIZE = 256, 8_192
+# The number of rows whose distances to every region are in memory at once.
+_DISTANCE_BATCH_SIZE = 1024
 
 
 class Futures(NamedTuple):
@@ -178,10 +180,14 @@ class FutureSampler:
 
     def _flag_near(self, rows: np.ndarray, margin_nm: np.ndarray | float) -> np.ndarray:
         """Flags the `rows` that are within `margin_nm` of a region."""
-        up = self.history.states[rows, histories.POSITION].astype(float)
-        cosine = up @ self._centres.T / np.linalg.norm(up, axis=1, keepdims=True)
-        distance_nm = histories.EARTH_RADIUS_NM * np.arccos(np.clip(cosine, -1, 1))
-        return np.min(distance_nm - self._radii_nm, axis=1) <= 1.02 * margin_nm + 1
+        gap_nm = np.empty(len(rows))
+        for start in range(0, len(rows), _DISTANCE_BATCH_SIZE):
+            batch = slice(start, start + _DISTANCE_BATCH_SIZE)
+            up = self.history.states[rows[batch], histories.POSITION].astype(float)
+            cosine = up @ self._centres.T / np.linalg.norm(up, axis=1, keepdims=True)
+            distance_nm = histories.EARTH_RADIUS_NM * np.arccos(np.clip(cosine, -1, 1))
+            gap_nm[batch] = np.min(distance_nm - self._radii_nm, axis=1)
+        return gap_nm <= 1.02 * margin_nm + 1
 
     def _advance_sources(self, start: int, end: int) -> None:
         """Moves `_sources` forward to the minutes from `start` to `end`, excluded."""
