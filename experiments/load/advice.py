@@ -15,6 +15,8 @@ MAX_FLIGHTS = 6
 _LEVEL_STEP_FT, _MAX_STEP_COUNT, _MAX_LEVEL_FT = 1000, 6, 41_000
 # The rates at which a flight can reach its restricted level before it enters.
 _CLIMB_FPM, _DESCENT_FPM = 500, 1500
+# A flight also loads its receiver before and after the checked minute, which needs a margin.
+_MAX_RECEIVER_PROBABILITY = 0.2
 # The number of sets of each size that the search extends.
 _BEAM_WIDTH = 2
 
@@ -139,7 +141,7 @@ def find_advice(
     """Returns the fewest of `candidates` that a beam search finds to clear a warning.
 
     The restrictions must take the sector at `sector_index` of `groups` below
-    `overload.WARNING_PROBABILITY` in `outlook`, and leave each receiving sector below it.
+    `overload.WARNING_PROBABILITY` in `outlook`, and leave each receiver well below it.
     """
     receivers = {restriction.receiver for restriction in candidates}
     index = np.array([sector_index, *sorted(receivers)])
@@ -164,7 +166,7 @@ def find_advice(
         probability, ratio = _evaluate_sets(affected, outlook, sets)
         is_receiver = np.array([np.isin(index, [r.receiver for r in chosen]) for chosen in sets])
         # An unobserved receiver has no probability, so it is not known to be safe.
-        is_safe = np.all(~is_receiver | (probability < overload.WARNING_PROBABILITY), axis=1)
+        is_safe = np.all(~is_receiver | (probability < _MAX_RECEIVER_PROBABILITY), axis=1)
         if (is_clear := is_safe & (probability[:, 0] < overload.WARNING_PROBABILITY)).any():
             best = np.where(is_clear, np.nansum(probability, axis=1), np.inf).argmin()
             return Advice(sets[best], float(probability[best, 0]))
