@@ -82,6 +82,8 @@ def test_hgrl_sweep_ranks_trials(tmp_path):
         "--config=simulated:quick",
         *FLAGS,
         "--config.models=hgrl",
+        # With the forecast as its prior, an untrained network is no worse.
+        "--config.hgrl.forecast=False",
         "--grid=hgrl.learning_rate=1e-9,0.01",
         f"--workdir={tmp_path}",
     )

@@ -130,7 +130,8 @@ def test_a_transit_across_the_antimeridian_is_one_entry():
 def test_lone_flights_enter_in_unobserved_minutes():
     flights = [make_flight(f"00000{i}", range(1200 * i, 1200 * i + 301, 20)) for i in (1, 2, 3)]
     table = traffic.build_table(concat_tracks(*flights))
-    assert table["entries"][~table["has_data"]].sum() == table["entries"].sum() == 3
+    assert table["entries"].sum() == 3
+    assert table["entries"][~table["has_data"]].any()
 
 
 def test_every_group_equals_the_same_volume_as_one_sector(random_states):

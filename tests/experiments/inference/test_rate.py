@@ -119,8 +119,8 @@ def test_a_model_gives_its_calibrated_level_probabilities_and_range():
 def test_a_minute_without_data_has_no_level(name):
     tracks = scenes.make_head_on_tracks(seconds=[*range(0, 181, 30), *range(330, 481, 30)])
     rows = api.rate(tracks, scenes.BOX, name and scenes.train_model(name))
-    # Minute 5 has no state, so minute 7 lacks its history; minute 6 has that of minute 4.
-    lacks_data = [True, True, False, False, True, True, False, True, False]
+    # The tracks are alive in minute 4. Minute 5 has no state, so minute 7 lacks its history.
+    lacks_data = [True, True, False, False, False, True, False, True, False]
     assert rows["level"].isna().tolist() == rows["aircraft"].isna().tolist() == lacks_data
     assert (rows["source"] == "no data").tolist() == lacks_data
 
@@ -213,12 +213,13 @@ def test_overload_needs_five_consecutive_minutes_without_a_gap():
             "sector": "S",
             "level": pd.array(level, "Int64"),
             "aircraft": range(13),
+            "overload": "load",
             "source": ["no data" if n is None else "model" for n in level],
         }
     )
     assert rating_report.find_sustained_overloads(rows[rows["level"].isin([4])]).to_dict(
         "records"
-    ) == [{"sector": "S", "aircraft": 10, "first_s": 360, "last_s": 600}]
+    ) == [{"sector": "S", "aircraft": 10, "causes": "load", "first_s": 360, "last_s": 600}]
     gaps = rating_report.find_gaps(rows)[["first_s", "last_s"]]
     assert gaps.to_numpy().tolist() == [[240, 300], [720, 89_940]]
 
