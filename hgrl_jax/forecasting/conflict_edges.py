@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import spatial
 
-from hgrl_jax import lookahead
+from hgrl_jax import lookahead, units
 from hgrl_jax.forecasting import history as histories
 from hgrl_jax.forecasting.history import History
 from hgrl_jax.graphs import geometry
@@ -35,7 +35,7 @@ def project_states(own: Any, other: Any) -> list[Any]:
     position, forward = list(own[histories.POSITION]), list(own[histories.DIRECTION])
     right = [
         (forward[i - 2] * position[i - 1] - forward[i - 1] * position[i - 2])
-        / histories.EARTH_RADIUS_NM
+        / units.EARTH_RADIUS_NM
         for i in range(3)
     ]
     offset = [b - a for a, b in zip(position, other[histories.POSITION], strict=True)]

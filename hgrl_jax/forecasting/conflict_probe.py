@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import spatial
 
+from hgrl_jax import units
 from hgrl_jax.forecasting import conflict_edges, separation
-from hgrl_jax.forecasting import history as histories
 
 # The lateral minimum where an aircraft is below `separation.FLOOR_FT`.
 TERMINAL_SEPARATION_NM = 3.0
@@ -29,8 +29,8 @@ class Conflicts(NamedTuple):
 def locate_points(points: np.ndarray) -> np.ndarray:
     """Returns `[4, ...]` Earth-centred positions (NM) and altitudes (ft) of `[..., 8]` `points`."""
     latitude, longitude = np.radians(points[..., 0]), np.radians(points[..., 1])
-    radius_nm = histories.EARTH_RADIUS_NM * np.cos(latitude)
-    height_nm = histories.EARTH_RADIUS_NM * np.sin(latitude)
+    radius_nm = units.EARTH_RADIUS_NM * np.cos(latitude)
+    height_nm = units.EARTH_RADIUS_NM * np.sin(latitude)
     x_nm, y_nm = radius_nm * np.cos(longitude), radius_nm * np.sin(longitude)
     return np.stack([x_nm, y_nm, height_nm, points[..., 2]])
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from hgrl_jax import columns, units
 
-EARTH_RADIUS_NM = 3440.065
 # The last axis of an encoded state. The first two are Earth-centred Cartesian vectors,
 # which have no singularity at the poles or the antimeridian.
 POSITION, DIRECTION, CHANGES = slice(0, 3), slice(3, 6), slice(9, 12)
@@ -86,7 +85,7 @@ class History:
         scalars = ("altitude_ft", "groundspeed_kt", "vertical_rate_fpm", *columns.CHANGES)
         states = np.column_stack(
             [
-                EARTH_RADIUS_NM * up,
+                units.EARTH_RADIUS_NM * up,
                 east * np.sin(track_rad) + north * np.cos(track_rad),
                 *(np.nan_to_num(read_column(name)) for name in scalars),
             ]

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hgrl_jax import density
+from hgrl_jax import density, units
 from hgrl_jax.forecasting import features, neighborhoods, network, paths, separation
 from hgrl_jax.forecasting import history as histories
 from hgrl_jax.forecasting.history import History
@@ -37,10 +37,10 @@ def apply_motion(states: Any, motion: Any, changes: Any) -> Any:
         changes: `[..., 3]` the change conditions.
     """
     xp = motion.__array_namespace__()
-    up = states[..., histories.POSITION] / histories.EARTH_RADIUS_NM
+    up = states[..., histories.POSITION] / units.EARTH_RADIUS_NM
     forward = states[..., histories.DIRECTION]
     right = xp.cross(forward, up)
-    along, cross = (motion[..., i] / histories.EARTH_RADIUS_NM for i in (0, 1))
+    along, cross = (motion[..., i] / units.EARTH_RADIUS_NM for i in (0, 1))
     height, track_rad = xp.sqrt(1 - along**2 - cross**2), motion[..., 3] * (np.pi / 180)
     cosine, sine = xp.cos(track_rad), xp.sin(track_rad)
     climb = -(along * cosine + cross * sine) / height

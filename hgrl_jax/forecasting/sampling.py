@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hgrl_jax import density
+from hgrl_jax import density, units
 from hgrl_jax.forecasting import history as histories
 from hgrl_jax.forecasting import horizons, precedents, predictors
 from hgrl_jax.forecasting.history import History
@@ -59,9 +59,7 @@ class _Sources(NamedTuple):
 def decode_states(states: np.ndarray) -> np.ndarray:
     """Returns the `[N, 8]` points of encoded `states`."""
     (x, y, z), (dx, dy, dz) = states[:, histories.POSITION].T, states[:, histories.DIRECTION].T
-    angles = np.arctan2(
-        [z, y, (x * dy - y * dx) / histories.EARTH_RADIUS_NM], [np.hypot(x, y), x, dz]
-    )
+    angles = np.arctan2([z, y, (x * dy - y * dx) / units.EARTH_RADIUS_NM], [np.hypot(x, y), x, dz])
     latitude, longitude, track_deg = np.degrees(angles)
     scalars = states[:, [histories.ALTITUDE, histories.SPEED]]
     changes = np.abs(states[:, histories.CHANGES]) > density.CHANGE_LIMITS
@@ -185,7 +183,7 @@ class FutureSampler:
             batch = slice(start, start + _DISTANCE_BATCH_SIZE)
             up = self.history.states[rows[batch], histories.POSITION].astype(float)
             cosine = up @ self._centres.T / np.linalg.norm(up, axis=1, keepdims=True)
-            distance_nm = histories.EARTH_RADIUS_NM * np.arccos(np.clip(cosine, -1, 1))
+            distance_nm = units.EARTH_RADIUS_NM * np.arccos(np.clip(cosine, -1, 1))
             gap_nm[batch] = np.min(distance_nm - self._radii_nm, axis=1)
         return gap_nm <= 1.02 * margin_nm + 1
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hgrl_jax import units
 from hgrl_jax.forecasting import conflict_edges, paths
 from hgrl_jax.forecasting import history as histories
 from hgrl_jax.forecasting.history import History
@@ -110,8 +111,8 @@ def find_traffic(history: History, rows: np.ndarray, knots_min: np.ndarray) -> T
 def _locate_motion(states: np.ndarray, motion: np.ndarray) -> np.ndarray:
     """Returns `[4, N, S]` Earth-centred positions (NM) and altitudes after `[5, N, S]` `motion`."""
     position, forward = states[:, histories.POSITION], states[:, histories.DIRECTION]
-    right = np.cross(forward, position) / histories.EARTH_RADIUS_NM
-    height = np.sqrt(1 - (motion[0] ** 2 + motion[1] ** 2) / histories.EARTH_RADIUS_NM**2)
+    right = np.cross(forward, position) / units.EARTH_RADIUS_NM
+    height = np.sqrt(1 - (motion[0] ** 2 + motion[1] ** 2) / units.EARTH_RADIUS_NM**2)
     terms = zip((position, forward, right), (height, motion[0], motion[1]), strict=True)
     located = sum(axis.T[..., None] * length for axis, length in terms)
     altitude_ft = states[:, histories.ALTITUDE, None] + motion[2]
