@@ -32,6 +32,8 @@ _MODULES = (
 _GPU_CASES = (
     "train_step",
     "train_step_16_trials",
+    "pretraining_step",
+    "path_sampling",
     "run_swiss",
     "sweep_64_trials",
     "hgrl_study_full",

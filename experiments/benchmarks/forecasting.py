@@ -1,4 +1,4 @@
-"""Benchmarks of forecasting: a recorded day, and one minute of all US traffic."""
+"""Benchmarks of the forecaster: pretraining, sampling, a recorded day and a minute of the US."""
 
 import functools
 import statistics
@@ -8,13 +8,25 @@ import tempfile
 import time
 from collections.abc import Callable
 
+import jax
+import numpy as np
 import pandas as pd
 
 from data_tools import config, pipeline, samples
 from data_tools.receipt import Receipt
 from experiments.benchmarks import timing
 from experiments.load import airspace, forecaster, settings
-from hgrl_jax.forecasting import history, horizons, weights
+from hgrl_jax.forecasting import (
+    examples,
+    history,
+    horizons,
+    neighborhoods,
+    paths,
+    predictors,
+    pretraining,
+    weights,
+)
+from hgrl_jax.forecasting.settings import Settings
 
 # 190 boxes that tile the United States above FL245.
 _SECTORS = ";".join(
@@ -22,6 +34,34 @@ _SECTORS = ";".join(
     for column, west in enumerate(range(-124, -67, 3))
     for row, south in enumerate(range(27, 47, 2))
 )
+_PRETRAINING_STEP_COUNT = 5_000
+_SAMPLED_AIRCRAFT_COUNT = 4_096
+
+
+def _read_states(tracks: str) -> pd.DataFrame:
+    states = pd.concat(pipeline.iter_state_tables(config.DataConfig(tracks), Receipt()))
+    return states.dropna(subset="flight")
+
+
+def time_pretraining_step() -> timing.Result:
+    """Times a step of the default batch on `swiss`, with its share of validation and transfer."""
+    dataset = examples.build_examples([history.History.from_table(_read_states("swiss"))])
+    epochs = pretraining.train_network(dataset, Settings(steps=_PRETRAINING_STEP_COUNT))
+    start_s = time.perf_counter()
+    step_count, first_s = next(epochs).steps[0], time.perf_counter() - start_s
+    next(epochs)
+    epoch_s = time.perf_counter() - start_s - first_s
+    return timing.Result(epoch_s / int(step_count), first_s - epoch_s, {})
+
+
+def time_path_sampling() -> timing.Result:
+    """Times the features, the network and 32 paths of 30 minutes, for inputs on the device."""
+    recording = history.History.from_table(_read_states("swiss"))
+    rows = np.arange(len(recording))[-_SAMPLED_AIRCRAFT_COUNT:]
+    inputs = neighborhoods.find_neighborhoods(recording, rows, np.array(paths.KNOTS_MIN))
+    arguments = jax.device_put((weights.load_weights(), inputs, jax.random.key(0)))
+    work = functools.partial(jax.jit(predictors.predict_paths), *arguments)
+    return timing.compare_timings(work, {})
 
 
 def time_forecast_command() -> timing.Result:
@@ -38,8 +78,7 @@ def time_usa_minute() -> timing.Result:
 
     The result is the slowest of 16 consecutive minutes, so it includes rebuilding the k-d trees.
     """
-    states = pd.concat(pipeline.iter_state_tables(config.DataConfig("usa"), Receipt()))
-    tables = [table for _, table in states.dropna(subset="flight").groupby("time")]
+    tables = [table for _, table in _read_states("usa").groupby("time")]
     groups = airspace.read_sectors(
         config.DataConfig(sectors=_SECTORS), settings.OVERLOAD, Receipt()
     )
@@ -60,6 +99,8 @@ def time_usa_minute() -> timing.Result:
 
 
 CASES: dict[str, Callable[[], timing.Result]] = {
+    "pretraining_step": time_pretraining_step,
+    "path_sampling": time_path_sampling,
     "forecast_command": time_forecast_command,
     "forecast_usa_minute": time_usa_minute,
 }
