@@ -14,6 +14,7 @@ import numpy as np
 from hgrl_jax import density, lookahead, units
 from hgrl_jax.forecasting import conflict_edges, precedents
 from hgrl_jax.forecasting import history as histories
+from hgrl_jax.layers import layout
 
 _LAG_COUNT = len(precedents.PRECEDENT_LAGS_MIN)
 _FIXED_COUNT = 1 + _LAG_COUNT + len(precedents.PRECEDENT_LEADS_MIN)
@@ -94,7 +95,7 @@ def compute_motion(reference: jax.Array, states: jax.Array) -> jax.Array:
 
 
 def _transpose_inputs(states: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return jax.lax.optimization_barrier((states.transpose(3, 2, 0, 1), mask.transpose(2, 0, 1)))
+    return layout.transpose_array(states, (3, 2, 0, 1)), layout.transpose_array(mask, (2, 0, 1))
 
 
 def _make_steps(minutes: tuple[int, ...]) -> jax.Array:
@@ -137,7 +138,7 @@ def _flatten_steps(values: jax.Array, mask: jax.Array) -> jax.Array:
 def _join_features(*parts: jax.Array) -> jax.Array:
     """Concatenates `parts` along their first axis, and makes that the last."""
     joined = jnp.concatenate(jax.lax.optimization_barrier(parts), dtype=jnp.float32)
-    return jnp.moveaxis(jax.lax.optimization_barrier(joined), 0, -1)
+    return layout.transpose_array(joined, (*range(1, joined.ndim), 0))
 
 
 def _compute_node_features(
@@ -247,7 +248,7 @@ def compute_features(inputs: TracedNeighborhoods) -> Features:
         _compute_node_features(aircraft, aircraft_mask, past_motion, inputs.has_operator),
         edges,
         inputs.precedent_mask[..., 0],
-        _join_features(*outcomes).swapaxes(0, 1),
+        _join_features(*(part.swapaxes(1, 2) for part in outcomes)),
         has_end.swapaxes(0, 1),
         (level + maneuver).transpose(2, 1, 3, 0),
         absolute.transpose(2, 1, 3, 0),

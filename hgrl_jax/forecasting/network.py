@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from hgrl_jax import errors
 from hgrl_jax.forecasting import features, mixture, precedents, weights
-from hgrl_jax.layers import matmul, sparsemax
+from hgrl_jax.layers import layout, matmul, sparsemax
 
 # For each component: a weight, 5 gates, 5 shifts, 5 scales, the hold, and 3 changes.
 OUTPUT_SIZE = 20
@@ -53,7 +53,7 @@ def build_mixture(
     level = jnp.broadcast_to(inputs.level[:, :, None], (*free_shape, 5))
     climbing = level.at[..., 2].set(inputs.climb_ft[..., None])
     relative, absolute, outputs = (
-        jnp.moveaxis(values, -1, 0)
+        layout.transpose_array(values, (3, 0, 1, 2))
         for values in (
             jnp.concatenate([inputs.relative, level], axis=2),
             jnp.concatenate([inputs.absolute, climbing], axis=2),
@@ -130,6 +130,8 @@ class ForecastNetwork(nn.Module):
             + project_edge("edge_2", edge)[:, None]
             + project_edge("context", state)[:, :, None]
         )
+        # Without the barrier, XLA computes the largest array once for each of its shapes.
+        outcome = jax.lax.optimization_barrier(outcome)
         pooled = matmul.matmul(
             attention.mean(axis=1)[:, None, None].repeat(state.shape[1], 1), outcome
         )

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hgrl_jax.forecasting import mixture
+from hgrl_jax.layers import layout
 
 SAMPLE_COUNT = 32
 KNOTS_MIN = (2, 5, 10, 15, 20, 30)
@@ -115,13 +116,12 @@ def sample_paths(predicted: mixture.Mixture, speed_kt: jax.Array, keys: jax.Arra
         speed_kt: `[N]` the present ground speeds.
         keys: `[N]` random keys.
     """
+    predicted = jax.lax.optimization_barrier(predicted)
     axes = mixture.Mixture._make([0, 0, 1, 1, 0, 1])
     sample_knot = functools.partial(mixture.sample_mixture, sample_count=SAMPLE_COUNT)
     sample_knots = jax.vmap(sample_knot, (axes, None))
     motion, changes, uniform = jax.vmap(sample_knots, (axes, 0))(predicted, keys)
-    motion, changes = jax.lax.optimization_barrier(
-        [values.transpose(3, 1, 0, 2) for values in (motion, changes)]
-    )
+    motion, changes = (layout.transpose_array(x, (3, 1, 0, 2)) for x in (motion, changes))
     if motion.shape[1] > 1:
         order = _order_samples(motion, speed_kt)[None]
         motion, changes = (

@@ -23,7 +23,10 @@ _ACCELERATOR_NODES_PER_CALL = 2**15
 _MAX_PENDING_CALLS = 4
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+# The lower level compiles faster and runs as fast.
+@functools.partial(
+    jax.jit, static_argnums=(0, 1, 2, 3), compiler_options={"xla_backend_optimization_level": 1}
+)
 def _apply_members(
     network: classifier.GraphClassifier,
     method: str,

@@ -242,9 +242,9 @@ def init_params(network: nn.Module, graphs: Dataset, key: jax.Array) -> Variable
     return network.init(key, graphs.take(jnp.zeros(1, int), 8), method="apply_padded")["params"]
 
 
-# It runs once for each trial, and a lower optimisation level halves its compilation time.
+# It runs for milliseconds, so optimisation would cost far more than it saves.
 @functools.partial(
-    jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 1}
+    jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
 )
 def init_states(setup: Setup, graphs: Dataset, inputs: TrialInputs, keys: jax.Array) -> TrainState:
     """Returns the initial states of `T` trials with `inputs`, from `[T, ...]` raw `keys`."""
