@@ -31,10 +31,12 @@ class Copies(NamedTuple):
 
 def _compute_moments(values: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the moments over axis 2 of `values` where `mask`, or of all if it is never true."""
-    weights = (mask | ~mask.any(axis=2, keepdims=True))[..., None]
-    count = weights.sum(axis=2)
-    mean = np.sum(values * weights, axis=2) / count
-    return mean, np.sum((values - mean[:, :, None]) ** 2 * weights, axis=2) / count
+    weights = mask | ~mask.any(axis=2, keepdims=True)
+    # NumPy vectorises over the last axis, and there are usually more groups than measures.
+    values, count = np.moveaxis(values, -1, 0).copy(), weights.sum(axis=2)
+    mean = np.sum(values * weights, axis=3) / count
+    variance = np.sum((values - mean[:, :, :, None]) ** 2 * weights, axis=3) / count
+    return np.moveaxis(mean, 0, -1), np.moveaxis(variance, 0, -1)
 
 
 def blend_samples(
