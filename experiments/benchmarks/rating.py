@@ -14,13 +14,16 @@ import jax
 import numpy as np
 import pandas as pd
 
-from data_tools import config, files, pipeline, receipt, samples
+from data_tools import config, files, receipt, samples
 from data_tools.streaming import lines, live
 from experiments.benchmarks import timing
 from experiments.cli import flag_checks
 from experiments.inference import rating
+from experiments.load import forecast_columns, sources
+from experiments.load.settings import OVERLOAD
 from hgrl_jax import density, levels, minutes, models, trained
 from hgrl_jax.evaluation import calibration
+from hgrl_jax.forecasting import weights
 from hgrl_jax.models import base
 
 _MODEL = "hgrl"
@@ -29,7 +32,8 @@ _SWISS = config.DataConfig("swiss", "swiss")
 
 @functools.cache
 def _load_table() -> pd.DataFrame:
-    return pipeline.snapshot_table(_SWISS)[0]
+    tables = sources.iter_snapshot_tables(_SWISS, receipt.Receipt(), None, weights.PRETRAINED)
+    return pd.concat(tables, ignore_index=True)
 
 
 @functools.cache
@@ -67,11 +71,14 @@ def _iter_batches() -> Iterator[lines.Batch]:
 
 
 def time_live_minute() -> timing.Result:
-    """Times one minute from JSON lines to CSV rows for both sectors, with their drivers."""
+    """Times one minute from JSON lines to CSV rows for both sectors, with forecasts and drivers."""
     # From 09:00, when the day is busiest.
     feed = list(itertools.islice(_iter_batches(), 240, None))
-    tables = live.iter_snapshot_tables(feed, _SWISS, flag_checks.WAIT_S, receipt.Receipt())
-    rated = rating.rate_tables(tables, _train_model(), flag_checks.DRIVERS)
+    join = forecast_columns.ForecastJoin(_SWISS, weights.PRETRAINED, OVERLOAD)
+    tables = live.iter_snapshot_tables(
+        feed, _SWISS, flag_checks.WAIT_S, receipt.Receipt(), on_states=join.forecast_states
+    )
+    rated = rating.rate_tables(map(join.join_table, tables), _train_model(), flag_checks.DRIVERS)
     with open(os.devnull, "w") as sink:
         return timing.compare_timings(lambda: files.write_csv(next(rated).rows, sink), {})
 
