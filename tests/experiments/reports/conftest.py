@@ -17,7 +17,10 @@ OFFLINE_FLAGS = [
 
 @pytest.fixture(scope="session")
 def browser():
-    path = shutil.which("chromium") or pytest.skip("needs chromium")
+    # The headless shell opens a page in under half of the full browser's time.
+    path = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    if not path:
+        pytest.skip("needs chromium")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=path, args=OFFLINE_FLAGS)
 
