@@ -51,11 +51,11 @@ def time_pretraining_step() -> timing.Result:
     step_count, first_s = next(epochs).steps[0], time.perf_counter() - start_s
     next(epochs)
     epoch_s = time.perf_counter() - start_s - first_s
-    return timing.Result(epoch_s / int(step_count), first_s - epoch_s, {})
+    return timing.Result(epoch_s / int(step_count), max(first_s - epoch_s, 0.0), {})
 
 
 def time_path_sampling() -> timing.Result:
-    """Times the features, the network and 32 paths of 30 minutes, for inputs on the device."""
+    """Times `predict_paths` under a plain `jit`, to 30 minutes, for inputs on the device."""
     recording = history.History.from_table(_read_states("swiss"))
     rows = np.arange(len(recording))[-_SAMPLED_AIRCRAFT_COUNT:]
     inputs = neighborhoods.find_neighborhoods(recording, rows, np.array(paths.KNOTS_MIN))
