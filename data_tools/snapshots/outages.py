@@ -23,8 +23,8 @@ _MIN_RATE, _PRIOR_TOTALS = 0.01, np.array([[0.5], [20.0]])
 _OUTAGE_OFFSET, _OUTAGE_FACTOR = 0.35, 3
 # With fewer tracked aircraft-minutes of history, a gradual loss is learned even as an outage.
 _MIN_HISTORY = 200
-# Time constants in minutes: of the history, and of the recent mean counts.
-_HISTORY_MINUTES, _MEAN_MINUTES = 1_440, 30
+# The history has a time constant of a day, and the recent mean counts of this many minutes.
+_HISTORY_DECAY, _MEAN_MINUTES = 1 - 1 / 1_440, 30
 # Tracks that expire between their reports are never routine: above this fraction of the tracked
 # aircraft-minutes, they are an outage.
 _MAX_SPARSE_FRACTION = 0.08
@@ -74,38 +74,59 @@ class OutageDetector:
 
         `is_silent` flags the `[T]` minutes in which the entire recording has no data.
         """
-        is_outage, has_dropped = np.zeros((2, *counts.tracked.shape), bool)
-        for minute, (tracked, missing, appeared, sparse) in enumerate(zip(*counts, strict=True)):
+        # The loop runs for every minute, so it has only the recursion.
+        tracked, missing, appeared, sparse = counts
+        previous = np.concatenate([self._previous_count[None], tracked[:-1]])
+        gain = np.minimum(appeared, tracked - previous)
+        has_returned = _flag_steps(gain, tracked) | ((gain > 1) & (previous == 0))
+        has_step = _flag_steps(missing, previous).any(axis=1)
+        totals, means = np.stack([missing, tracked], axis=1), np.stack([tracked, sparse], axis=1)
+        history = np.empty((5, *tracked.shape))
+        for minute in range(len(tracked)):
             if not is_silent[minute]:
-                self._score = self._score * np.where(self._recovery_count > 0, 1, _SCORE_DECAY)
-            self._update_score(tracked, missing, appeared)
-            self._mean_counts += (np.stack([tracked, sparse]) - self._mean_counts) / _MEAN_MINUTES
+                self._score = self._score * np.where(self._recovery_count, 1, _SCORE_DECAY)
+            rate = self._update_score(missing[minute], tracked[minute], has_returned[minute])
+            self._recovery_count *= _HISTORY_DECAY
+            if has_step[minute]:
+                self._detect_drops(missing[minute], previous[minute], rate)
+            is_outage = self._score > _SCORE_THRESHOLD
+            self._recovery_count *= is_outage
+            is_learning = (self._totals[1] < _MIN_HISTORY) & (self._recovery_count == 0)
+            is_routine = (is_learning | ~is_outage) & ~has_returned[minute]
+            self._totals = self._totals * _HISTORY_DECAY + totals[minute] * is_routine
+            self._mean_counts += (means[minute] - self._mean_counts) / _MEAN_MINUTES
             if not is_silent[minute]:
                 self._score_with_data = self._score
-            is_outage[minute] = (
-                (self._score > _SCORE_THRESHOLD)
-                | (self._score - self._score_with_data > _SILENT_SCORE_THRESHOLD)
-                | (self._mean_counts[1] > _MAX_SPARSE_FRACTION * self._mean_counts[0])
-            )
-            has_dropped[minute] = self._recovery_count > 0
-        return is_outage, has_dropped
+            history[:3, minute] = self._score, self._score_with_data, self._recovery_count
+            history[3:, minute] = self._mean_counts
+        self._previous_count = tracked[-1]
+        score, score_with_data, recovery_count, mean_tracked, mean_sparse = history
+        return (
+            (score > _SCORE_THRESHOLD)
+            | (score - score_with_data > _SILENT_SCORE_THRESHOLD)
+            | (mean_sparse > _MAX_SPARSE_FRACTION * mean_tracked)
+        ), recovery_count > 0
 
-    def _update_score(self, tracked: np.ndarray, missing: np.ndarray, appeared: np.ndarray) -> None:
-        previous = self._previous_count
-        missing_total, tracked_total = self._totals + _PRIOR_TOTALS
-        rate = np.maximum(missing_total / tracked_total, _MIN_RATE)
+    def _update_score(
+        self, missing: np.ndarray, tracked: np.ndarray, has_returned: np.ndarray
+    ) -> np.ndarray:
+        """Adds the evidence of one minute, and returns the routine rate."""
+        totals = self._totals + _PRIOR_TOTALS
+        rate = np.maximum(totals[0] / totals[1], _MIN_RATE)
         outage_rate = _OUTAGE_OFFSET + _OUTAGE_FACTOR * rate
         baseline = self._update_baseline(tracked)
         log_ratio = missing * np.log(outage_rate / rate)
         log_ratio -= (tracked - baseline) * (outage_rate - rate)
+        max_score = np.where(
+            has_returned,
+            np.minimum(self._score, _SCORE_THRESHOLD),
+            _MAX_SCORE + _MAX_SCORE_PER_BASELINE * baseline,
+        )
+        self._score = np.minimum(np.maximum(self._score + log_ratio, 0), max_score)
+        return rate
 
-        gain = np.minimum(appeared, tracked - previous)
-        has_returned = _flag_steps(gain, tracked) | ((gain > 1) & (previous == 0))
-        max_score = _MAX_SCORE + _MAX_SCORE_PER_BASELINE * baseline
-        max_score[has_returned] = np.minimum(self._score, _SCORE_THRESHOLD)[has_returned]
-        self._score = np.clip(self._score + log_ratio, 0, max_score)
-        is_outage = self._score > _SCORE_THRESHOLD
-
+    def _detect_drops(self, missing: np.ndarray, previous: np.ndarray, rate: np.ndarray) -> None:
+        """Sets the recovery count where `missing` of `previous` aircraft is far above `rate`."""
         expected = rate * np.maximum(previous, 1)
         # The Poisson log-likelihood ratio of a mean of `missing` to one of `expected`.
         drop_score = missing * np.log((missing / expected).clip(min=1)) - missing + expected
@@ -114,18 +135,13 @@ class OutageDetector:
         )
         is_drop &= self._recovery_count == 0
         recovery_count = _RECOVERY_FRACTION * np.maximum(self._mean_counts[0], previous)
-        decay = 1 - 1 / _HISTORY_MINUTES
-        self._recovery_count = (
-            np.where(is_drop, recovery_count, self._recovery_count * decay) * is_outage
-        )
+        self._recovery_count[is_drop] = recovery_count[is_drop]
 
-        is_learning = (self._totals[1] < _MIN_HISTORY) & (self._recovery_count == 0)
-        is_routine = (is_learning | ~is_outage) & ~has_returned
-        self._totals = self._totals * decay + np.stack([missing, tracked]) * is_routine
-        self._previous_count = tracked
-
-    def _update_baseline(self, tracked: np.ndarray) -> np.ndarray:
+    def _update_baseline(self, tracked: np.ndarray) -> np.ndarray | float:
         """Returns the count that is no evidence either way; it tends to 0 in a total outage."""
+        if not np.count_nonzero(self._recovery_count):
+            self._drop_totals.fill(0)
+            return 0.0
         self._drop_totals[0] += tracked
         self._drop_totals[1] += 1
         self._drop_totals *= self._recovery_count > 0
