@@ -79,20 +79,21 @@ def list_restrictions(
     latitude, longitude, sampled_ft = outlook.points[rows, :3].T.astype(float)
     level_ft = _LEVEL_STEP_FT * np.round(np.median(sampled_ft) / _LEVEL_STEP_FT)
 
-    def contains_most(index: int, held_ft: float) -> bool:
+    def contains_majority(index: int, held_ft: float) -> bool:
         altitudes_ft = np.full(len(rows), held_ft)
         return groups.sectors[index].contains(latitude, longitude, altitudes_ft).mean() > 0.5
 
     restrictions = []
     for sign in (-1, 1):
         levels_ft = level_ft + sign * _LEVEL_STEP_FT * np.arange(1, _MAX_STEP_COUNT + 1)
-        held_ft = next((ft for ft in levels_ft if not contains_most(sector_index, ft)), np.nan)
+        held_ft = next((ft for ft in levels_ft if not contains_majority(sector_index, ft)), np.nan)
         rate_fpm = _CLIMB_FPM if sign > 0 else _DESCENT_FPM
         if sign * (held_ft - altitude_ft) <= rate_fpm * entry_min and 0 < held_ft <= _MAX_LEVEL_FT:
             receivers = (
                 index
                 for index, sector in enumerate(groups.sectors)
-                if sector.floor_ft <= held_ft < sector.ceiling_ft and contains_most(index, held_ft)
+                if sector.floor_ft <= held_ft < sector.ceiling_ft
+                and contains_majority(index, held_ft)
             )
             flight = int(outlook.flight[rows[0]])
             restrictions += [

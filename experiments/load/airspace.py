@@ -76,10 +76,10 @@ class Airspace:
         for sector in self._merged:
             if np.isfinite([getattr(sector, name) for name in overloads.DECLARED]).any():
                 is_equal = (masks == self.unions[sector.name]).all(axis=1)
-                for field, own in zip(
+                for field, declared_value in zip(
                     limits, overloads.stack_limits([sector], self.criteria), strict=True
                 ):
-                    field[is_equal] = own
+                    field[is_equal] = declared_value
         return Groups(self.sectors, masks, limits)
 
     def format_name(self, group: np.ndarray) -> str:

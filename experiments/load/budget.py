@@ -73,22 +73,24 @@ def optimize_within_budget(
     references, weights = [], []
     for recording, weight, *_ in typical:
         scenarios = [schemes.Scenario(recording)]
-        own = schemes.measure_outlook(time_s, scenarios, airspace, settings.period_min)
+        reference_outlook = schemes.measure_outlook(
+            time_s, scenarios, airspace, settings.period_min
+        )
         # A reference splits unobserved sectors only where the plan must, and has no weight there.
-        own = own._replace(uncovered_minutes=outlook.uncovered_minutes)
-        references.append(schemes.optimize_intervals(own, airspace, settings))
+        reference_outlook = reference_outlook._replace(uncovered_minutes=outlook.uncovered_minutes)
+        references.append(schemes.optimize_intervals(reference_outlook, airspace, settings))
         coverage = pd.Series(recording.is_observed.mean(axis=1), recording.time_s)
         weights.append(weight * (coverage.reindex(time_s, fill_value=0).to_numpy() + 1e-6))
     typical_min = np.average(list(map(count_positions, references)), 0, weights).sum()
     overloads = list(map(sum_merged_overload, references))
     typical_overload = np.average(overloads, weights=np.sum(weights, axis=1))
-    least_overload = sum_merged_overload(optimize_at(_COSTS[-1]))
+    min_overload = sum_merged_overload(optimize_at(_COSTS[-1]))
 
     def exceeds_budget(cost: float) -> bool:
         return bool(count_positions(optimize_at(cost)).sum() > BUDGET_RATIO * typical_min)
 
     def halves_overload(cost: float) -> bool:
-        return bool(2 * sum_merged_overload(optimize_at(cost)) <= typical_overload + least_overload)
+        return bool(2 * sum_merged_overload(optimize_at(cost)) <= typical_overload + min_overload)
 
     index = bisect.bisect_left(_COSTS, True, 1, key=exceeds_budget) - 1
     if not halves_overload(_COSTS[index]):

@@ -125,20 +125,22 @@ def _describe_sectors(
     distances_min = np.abs(np.array(horizons_min) - _SKILL_HORIZON_MIN)
     skills = []
     for sector, leads in enumerate(leads_min):
-        own = {name: values[:, sector] for name, values in sums.items()}
-        warned_count, warning_count = np.count_nonzero(leads), int(own["warnings"].sum())
+        sector_sums = {name: values[:, sector] for name, values in sums.items()}
+        warned_count, warning_count = np.count_nonzero(leads), int(sector_sums["warnings"].sum())
         text = f"Overloads warned: {warned_count} of {len(leads)}" if leads else "No overload"
         if warning_count:
-            text += f"; warnings that came true: {own['hits'].sum():,.0f} of {warning_count:,}."
+            text += (
+                f"; warnings that came true: {sector_sums['hits'].sum():,.0f} of {warning_count:,}."
+            )
         else:
             text += "; no warning has fallen due."
-        h = np.where(own["count"] > 0, distances_min, np.inf).argmin()
-        if count := own["count"][h]:
+        h = np.where(sector_sums["count"] > 0, distances_min, np.inf).argmin()
+        if count := sector_sums["count"][h]:
             text += (
                 f" {horizons_min[h]} minutes ahead, the count was off by "
-                f"{own['aircraft'][h] / count:.1f} aircraft on average (persistence "
-                f"{own['persistence_aircraft'][h] / count:.1f}), and in its range "
-                f"{own['in_range'][h] / count:.0%} of the time."
+                f"{sector_sums['aircraft'][h] / count:.1f} aircraft on average (persistence "
+                f"{sector_sums['persistence_aircraft'][h] / count:.1f}), and in its range "
+                f"{sector_sums['in_range'][h] / count:.0%} of the time."
             )
         else:
             text += " No forecast has an observed outcome."

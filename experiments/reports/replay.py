@@ -58,8 +58,10 @@ def encode_scene_differences(table: minutes.Minutes) -> dict[str, Any]:
     scene = encode_scene(table)
     flight, callsign = scene["flight"]["codes"], scene["callsign"]
     sector = scene["sector"]["codes"][table.minute_of_row]
-    own = {"codes": callsign["codes"]} | {name: scene[name] for name in ("flight_level", "trend")}
-    scene |= packing.encode_differences(own, flight)
+    flight_columns = {"codes": callsign["codes"]} | {
+        name: scene[name] for name in ("flight_level", "trend")
+    }
+    scene |= packing.encode_differences(flight_columns, flight)
     callsign["codes"] = scene.pop("codes")
     names = "x_tenth_nm", "y_tenth_nm", "vx_kt", "vy_kt", "concern"
     keys = sector * len(scene["flight"]["texts"]) + flight

@@ -70,8 +70,8 @@ def _flag_consistent_speeds(points: np.ndarray, is_tracked: np.ndarray) -> np.nd
     implied_kt = 60 * np.linalg.norm(
         np.diff(conflict_probe.locate_points(points)[:3], axis=2), axis=0
     )
-    own_kt = (points[:, 1:, :, 3] + points[:, :-1, :, 3]) / 2
-    is_consistent = np.abs(implied_kt - own_kt) <= _SPEED_TOLERANCE * own_kt
+    ownship_kt = (points[:, 1:, :, 3] + points[:, :-1, :, 3]) / 2
+    is_consistent = np.abs(implied_kt - ownship_kt) <= _SPEED_TOLERANCE * ownship_kt
     return is_consistent[is_tracked[:, 1:] & is_tracked[:, :-1]]
 
 

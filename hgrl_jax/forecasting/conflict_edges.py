@@ -27,12 +27,12 @@ _CANDIDATE_COUNT, _SEARCH_MIN, _SEARCH_RADIUS_NM, _SEARCH_FT_PER_NM = 16, 4.0, 1
 _BATCH_SIZE = 512
 
 
-def project_states(own: Any, other: Any) -> list[Any]:
-    """Returns the position (NM) and the direction of `other`, ahead and to the right of `own`.
+def project_states(ownship: Any, other: Any) -> list[Any]:
+    """Returns the position (NM) and the direction of `other`, ahead and to the right of `ownship`.
 
     Both are encoded states with the components on the first axis, in NumPy or JAX.
     """
-    position, forward = list(own[histories.POSITION]), list(own[histories.DIRECTION])
+    position, forward = list(ownship[histories.POSITION]), list(ownship[histories.DIRECTION])
     right = [
         (forward[i - 2] * position[i - 1] - forward[i - 1] * position[i - 2])
         / units.EARTH_RADIUS_NM
@@ -49,11 +49,11 @@ def project_states(own: Any, other: Any) -> list[Any]:
 def compute_pairs(receivers: Any, senders: Any, mask: Any) -> geometry.Pairs:
     """Returns encoded `senders` relative to `receivers`, with `mask`; x is ahead and y right."""
     xp = senders.__array_namespace__()
-    own, other = xp.moveaxis(receivers, -1, 0), xp.moveaxis(senders, -1, 0)
-    along_nm, cross_nm, cosine, sine = project_states(own, other)
+    ownship, other = xp.moveaxis(receivers, -1, 0), xp.moveaxis(senders, -1, 0)
+    along_nm, cross_nm, cosine, sine = project_states(ownship, other)
     speed_kt = other[histories.SPEED]
-    dz_ft, dvz_fpm = (other[i] - own[i] for i in (histories.ALTITUDE, histories.RATE))
-    velocity_kt = speed_kt * cosine - own[histories.SPEED], speed_kt * sine
+    dz_ft, dvz_fpm = (other[i] - ownship[i] for i in (histories.ALTITUDE, histories.RATE))
+    velocity_kt = speed_kt * cosine - ownship[histories.SPEED], speed_kt * sine
     return geometry.Pairs._make([along_nm, cross_nm, dz_ft, *velocity_kt, dvz_fpm, mask])
 
 

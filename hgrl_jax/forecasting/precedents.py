@@ -162,8 +162,8 @@ def gather_neighborhoods(
 
     def gather_states(found: Any, mask: Any) -> Any:
         # Masked entries repeat the aircraft's own state, which keeps all features finite.
-        own_rows = rows.reshape(-1, *[1] * (found.ndim - 1))
-        return index.states.take(xp.where(mask, found, own_rows), axis=0, mode="clip")
+        ownship_rows = rows.reshape(-1, *[1] * (found.ndim - 1))
+        return index.states.take(xp.where(mask, found, ownship_rows), axis=0, mode="clip")
 
     horizons_min = xp.broadcast_to(horizons_min, (len(rows), horizons_min.shape[-1]))
     aircraft_rows = index.find_rows(rows[:, None], -xp.asarray([(0, *AIRCRAFT_LAGS_MIN)]))

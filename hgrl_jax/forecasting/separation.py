@@ -75,8 +75,8 @@ def _find_pairs(
     rows = rows[history.states[rows, histories.ALTITUDE] >= FLOOR_FT]
     candidates = index.find_nearest(rows)
     pairs = np.stack([rows.repeat(np.sum(candidates >= 0, axis=1)), candidates[candidates >= 0]])
-    own, other = history.states.take(pairs, axis=0)
-    pair = conflict_edges.compute_pairs(own, other, True)
+    ownship, other = history.states.take(pairs, axis=0)
+    pair = conflict_edges.compute_pairs(ownship, other, True)
     offset, rate = np.array(pair[:3]), np.array([pair.dvx_kt / 60, pair.dvy_kt / 60, pair.dvz_fpm])
     start_min, end_min = times_min
     # Either aircraft may level off, which the vertical margin allows for.
@@ -138,46 +138,46 @@ def _select_paths(
         mask: `[P, S]` whether both aircraft are tracked.
         keys: `[N]` a total order of the aircraft.
     """
-    own, other = pairs
+    ownship, other = pairs
     samples = np.arange(paths.SAMPLE_COUNT)
     selected, current = np.tile(samples, (len(keys), 1)), ends.copy()
     scales = np.array([1, 1, 1, paths.MISMATCH_FT_PER_NM], np.float32)[:, None, None]
     # Most pairs stay apart vertically, so only the other samples are tested in full.
-    gaps_ft = [points[3, other] - points[3, own] for points in (starts, ends)]
+    gaps_ft = [points[3, other] - points[3, ownship] for points in (starts, ends)]
     is_loss = mask & (np.minimum(*gaps_ft) < conflict_edges.LOSS_FT)
     is_loss &= np.maximum(*gaps_ft) > -conflict_edges.LOSS_FT
 
     def compute_offsets(pair: np.ndarray, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        own_index, other_index = pairs[:, pair] * paths.SAMPLE_COUNT + sample
+        ownship_index, other_index = pairs[:, pair] * paths.SAMPLE_COUNT + sample
         start, end = starts.reshape(4, -1), current.reshape(4, -1)
         return (
-            start.take(other_index, axis=1) - start.take(own_index, axis=1),
-            end.take(other_index, axis=1) - end.take(own_index, axis=1),
+            start.take(other_index, axis=1) - start.take(ownship_index, axis=1),
+            end.take(other_index, axis=1) - end.take(ownship_index, axis=1),
         )
 
     changed = np.nonzero(is_loss)
     for round_index in range(_ROUND_COUNT):
         is_loss[changed] = _count_losses(*compute_offsets(*changed)) > 0
-        has_turn = (keys[own] < keys[other])[:, None] == (samples + round_index) % 2
+        has_turn = (keys[ownship] < keys[other])[:, None] == (samples + round_index) % 2
         is_switching = np.zeros(selected.shape, bool)
         pair, sample = np.nonzero(is_loss & has_turn)
-        is_switching[own[pair], sample] = True
+        is_switching[ownship[pair], sample] = True
         # Every alternative is tested against the neighbours that pass near the present path.
-        sample, pair = np.nonzero((is_switching[own] & mask).T)
+        sample, pair = np.nonzero((is_switching[ownship] & mask).T)
         start, end = compute_offsets(pair, sample)
         is_near = compute_loss_fraction(start, end, _NEAR_NM, _NEAR_FT) < 1
         sample, pair = sample[is_near], pair[is_near]
-        targets = current[:, other[pair], sample, None] - ends[:, own[pair]]
+        targets = current[:, other[pair], sample, None] - ends[:, ownship[pair]]
         losses = _count_losses(start[:, is_near, None], targets)
-        first = np.flatnonzero(np.diff(sample * len(keys) + own[pair], prepend=-1))
-        aircraft, sample = own[pair[first]], sample[first]
+        first = np.flatnonzero(np.diff(sample * len(keys) + ownship[pair], prepend=-1))
+        aircraft, sample = ownship[pair[first]], sample[first]
         cost = _LOSS_COST_NM2 * np.add.reduceat(losses, first)
         for points in (starts, ends):
             distance = (points[:, aircraft] - points[:, aircraft, sample, None]) / scales
             cost += np.sum(distance**2, axis=0)
         selected[aircraft, sample] = cost.argmin(axis=1)
         current[:, aircraft, sample] = ends[:, aircraft, selected[aircraft, sample]]
-        changed = np.nonzero((is_switching[own] | is_switching[other]) & mask)
+        changed = np.nonzero((is_switching[ownship] | is_switching[other]) & mask)
     return selected
 
 

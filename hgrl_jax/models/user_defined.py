@@ -84,8 +84,8 @@ def _compute_source_digest(module_name: str) -> str:
     while pending:
         name = pending.pop()
         path = Path(getattr(sys.modules.get(name), "__file__", None) or "")
-        is_own_package = name.partition(".")[0] == module_name.partition(".")[0]
-        is_library = not is_own_package and any(map(path.is_relative_to, library_paths))
+        is_same_package = name.partition(".")[0] == module_name.partition(".")[0]
+        is_library = not is_same_package and any(map(path.is_relative_to, library_paths))
         if name not in sources and path.suffix == ".py" and not is_library:
             sources[name] = path.read_bytes()
             pending += _iter_imported_names(sys.modules[name], sources[name])

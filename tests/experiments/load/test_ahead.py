@@ -110,6 +110,6 @@ def test_a_history_gives_the_forecasts_of_the_whole_recording():
     tracks = planning.make_tracks()
     states = pd.concat(pipeline.iter_state_tables(DataConfig(), Receipt(), tracks))
     is_earlier = states["time"] < traffic.T0 + pd.Timedelta(minutes=60)
-    whole = planning.make_plan(states, horizon_min=15).risks
+    uninterrupted = planning.make_plan(states, horizon_min=15).risks
     resumed = planning.make_plan(states[~is_earlier], horizon_min=15, history=states[is_earlier])
-    np.testing.assert_allclose(resumed.risks.load, whole.load[60 // 5 :], atol=1e-4)
+    np.testing.assert_allclose(resumed.risks.load, uninterrupted.load[60 // 5 :], atol=1e-4)

@@ -135,14 +135,14 @@ def test_the_day_itself_changes_nothing():
 
 def test_the_default_cost_halves_the_overload_of_hindsight_even_beyond_the_budget(plan):
     tracks = planning.make_tracks().assign(simulated=True)
-    given = planning.make_plan(tracks, date=FRIDAY, scheme=plan.scheme.rows)
+    evaluated = planning.make_plan(tracks, date=FRIDAY, scheme=plan.scheme.rows)
     cautious = planning.make_plan(tracks, date=FRIDAY, overload_cost=1000)
-    hindsight, default, least = (
+    hindsight, default, minimum = (
         scheme.rows["overload_minutes"] @ (scheme.members.sum(axis=1) > 1)
-        for scheme in (given.scheme, given.optimum, cautious.scheme)
+        for scheme in (evaluated.scheme, evaluated.optimum, cautious.scheme)
     )
-    assert least <= default <= (hindsight + least) / 2 < hindsight
-    assert "exceeded" in str(given.receipt)
+    assert minimum <= default <= (hindsight + minimum) / 2 < hindsight
+    assert "exceeded" in str(evaluated.receipt)
 
 
 def test_the_default_cost_uses_the_budget(plan):

@@ -162,16 +162,16 @@ def test_every_command_reads_the_weights_of_the_user(tmp_path, rows):
     params["params"]["free_components"]["bias"][0] -= 2
     (tmp_path / "run").mkdir()
     weights.save_weights(tmp_path / "run/forecaster.npz", params)
-    own_rows = api.forecast(make_tracks(), SECTOR, tmp_path / "run/forecaster.npz")
-    assert own_rows["aircraft"].notna().equals(rows["aircraft"].notna())
-    assert not own_rows["aircraft"].equals(rows["aircraft"])
+    custom_rows = api.forecast(make_tracks(), SECTOR, tmp_path / "run/forecaster.npz")
+    assert custom_rows["aircraft"].notna().equals(rows["aircraft"].notna())
+    assert not custom_rows["aircraft"].equals(rows["aircraft"])
     rated = api.rate(make_tracks(), SECTOR, tmp_path / "run/forecaster.npz")
-    np.testing.assert_allclose(rated["load"], own_rows["load"][::4], atol=1e-3)
-    shipped, own = (
+    np.testing.assert_allclose(rated["load"], custom_rows["load"][::4], atol=1e-3)
+    shipped, custom = (
         api.plan(make_tracks(), SECTOR, horizon_min=5, model=model)["forecast_load"]
         for model in ("pretrained", tmp_path / "run/forecaster.npz")
     )
-    assert not own.equals(shipped)
+    assert not custom.equals(shipped)
 
 
 @pytest.mark.parametrize(("longitude", "is_seen"), [(-105, True), (-85, False), (5, False)])

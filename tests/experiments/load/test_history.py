@@ -63,11 +63,13 @@ def tracks():
 def test_history_gives_the_rows_of_one_recording_and_ignores_its_later_minutes():
     departures_min = np.random.default_rng(1).integers(5, 40, 100).cumsum().tolist()
     states = build_states(make_tracks(departures_min).assign(simulated=True))
-    whole = api.forecast(states, SECTOR, horizons=HORIZONS_MIN)
+    uninterrupted = api.forecast(states, SECTOR, horizons=HORIZONS_MIN)
     start = get_time(1803)
     later = states[states["time"] >= start]
     rows = api.forecast(later, SECTOR, horizons=HORIZONS_MIN, history=states)
-    pd.testing.assert_frame_equal(rows, whole[whole["time"] >= start].reset_index(drop=True))
+    pd.testing.assert_frame_equal(
+        rows, uninterrupted[uninterrupted["time"] >= start].reset_index(drop=True)
+    )
     assert not rows.equals(api.forecast(later, SECTOR, horizons=HORIZONS_MIN))
     assert "unused" in api.forecast(states[:200], SECTOR, history=later).attrs["receipt"]
 

@@ -95,8 +95,8 @@ def test_mean_exposure_equals_a_loop_over_grids_and_flights(monkeypatch):
             column = math.floor(longitude / 360 * count + east / 2)
             visits[row, column, (altitude_ft - 8500 + 1000 * up) // 3000][flight].append(index)
         for flights in visits.values():
-            for own in flights.values():
-                for other in (indices for indices in flights.values() if indices is not own):
-                    pair = ([values[i] for values in samples[4:]] for i in (own[0], other[0]))
-                    expected[own] += 60 * len(other) * classify_pair(*pair) / 12
+            for ownship in flights.values():
+                for other in (indices for indices in flights.values() if indices is not ownship):
+                    pair = ([values[i] for values in samples[4:]] for i in (ownship[0], other[0]))
+                    expected[ownship] += 60 * len(other) * classify_pair(*pair) / 12
     np.testing.assert_allclose(cells.compute_mean_exposure_s(samples), expected)
